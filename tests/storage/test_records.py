@@ -46,6 +46,6 @@ def test_invalid_record_is_damaged(tmp_path, data):
 
 
 def test_later_format_is_refused(tmp_path):
-    (file := StoragePath.from_path(tmp_path / "latest.json")).write_json({"format": 3})
-    with pytest.raises(og.OutputError, match=r"has format 3.*Upgrade"):
+    (file := StoragePath.from_path(tmp_path / "latest.json")).write_json({"format": 4})
+    with pytest.raises(og.OutputError, match=r"has format 4.*Upgrade"):
         LatestPointer.read_if_valid(file)

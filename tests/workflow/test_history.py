@@ -82,7 +82,7 @@ def test_truncated_output_record_is_restored_without_a_new_version(two_versions,
     truncate_file(two_versions.output / name)
     assert og.verify(two_versions.output) == ["damaged: latest.json"] * (name == "latest.json")
     assert two_versions.run(repair=True).version == two_versions.second_version
-    assert json.loads((two_versions.output / name).read_text())["format"] == 2
+    assert json.loads((two_versions.output / name).read_text())["format"] == 3
     assert_rebuilt(two_versions, two_versions.second_grid)
 
 

@@ -10,7 +10,7 @@ from oceangrid.grid.spec import Axis
 from oceangrid.storage.checksums import Checksums
 from oceangrid.storage.path import StoragePath, encode_json
 
-FORMAT = 2
+FORMAT = 3
 
 
 class DamagedRecordError(OutputError):
@@ -237,6 +237,10 @@ class Manifest(Record):
     hold_reason: Annotated[str | None, Field(alias="held_back")]
     changes: list[str] = []
     files: Checksums = {}
+
+    def has_comparable_digests(self, other: Self) -> bool:
+        """Return whether both manifests hash their inputs alike. Format 1 does so differently."""
+        return (self.format == 1) == (other.format == 1)
 
 
 class InputRecord(Record):

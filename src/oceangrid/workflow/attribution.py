@@ -100,18 +100,19 @@ def _list_global_causes(before: Manifest, after: Manifest) -> list[str]:
     """List the differences that can change any cell."""
     old, new = (get_portable_settings(manifest.recipe) for manifest in (before, after))
     causes = [f"{key} setting" for key in ("region", "spacing") if old[key] != new[key]]
-    is_comparable = before.format == after.format  # each format hashes inputs differently
+    is_comparable = before.has_comparable_digests(after)
     for role in {**old["grids"], **new["grids"]}:
         has_new_content = before.grid_digests.get(role) != after.grid_digests.get(role)
         if old["grids"].get(role) != new["grids"].get(role) or (is_comparable and has_new_content):
             causes.append(f"{role} grid")
-    if is_comparable:
+    is_same_format = before.format == after.format  # a migration changes a model's digest
+    if is_same_format:
         is_new_model = before.model_digest != after.model_digest
     else:
         is_new_model = before.trained_at != after.trained_at
     if is_new_model:
         causes.append("new model")
-    if before.software_version != after.software_version or not is_comparable:
+    if before.software_version != after.software_version or not is_same_format:
         causes.append("oceangrid release")
     return causes
 
@@ -136,7 +137,7 @@ class Attribution:
         old, new = map(_describe_sources, manifests, tables, strict=True)
         changes = {name: "added" for name in new if name not in old}
         changes |= {name: "withdrawn" for name in old if name not in new}
-        if manifests[0].format == manifests[1].format:
+        if manifests[0].has_comparable_digests(manifests[1]):
             changes |= {name: "changed" for name in new if name in old and old[name] != new[name]}
         names = set(changes).union(
             *(table.index[table.kind == "survey"] for table in tables if table is not None)

@@ -74,9 +74,8 @@ def list_changes(manifest: Manifest, parent: Manifest | None) -> list[str]:
         "added": [name for name in new if name not in old],
         "withdrawn": [name for name in old if name not in new],
         "cruises changed": [name for name in new if name in old and old[name] != new[name]],
-        # Digests of different formats are not comparable.
         "grids changed": _list_differing_keys(manifest.grid_digests, parent.grid_digests)
-        if manifest.format == parent.format
+        if manifest.has_comparable_digests(parent)
         else [],
         "settings changed": _list_differing_keys(settings, get_portable_settings(parent.recipe)),
     }
