@@ -27,6 +27,11 @@ def _get_hole_rim_elevation(spec: GridSpec) -> float:
     return -max(_MIN_HOLE_RIM_DEPTH_M, _HOLE_RIM_SLOPE * cell_m)
 
 
+def list_edge_labels(labels: Array, is_periodic: bool) -> Array:
+    """List the labels of the components that reach the edge of the grid."""
+    return np.union1d(labels[[0, -1]], labels[:, [] if is_periodic else [0, -1]])
+
+
 @dataclass(frozen=True, eq=False)
 class Basins:
     """Connected areas below sea level, labelled from 1 on a coarse grid.
@@ -57,8 +62,7 @@ class Basins:
         sizes[0] = 0
         is_open = np.zeros(len(sizes), bool)
         is_open[sizes.argmax()] = True
-        is_open[labels[[0, -1]]] = True
-        is_open[labels[:, [] if spec.is_periodic else [0, -1]]] = True
+        is_open[list_edge_labels(labels, spec.is_periodic)] = True
         is_open[0] = False
         return cls(spec, labels, is_open)
 
@@ -81,11 +85,15 @@ def _is_above_sea_level(elevation: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class OceanMask:
-    """Sea by a grid of `codes`; else by `elevation` and the basins' `classes`; else everywhere."""
+    """Water by a grid of `codes`; else by `elevation` and the basins' `classes`; else everywhere.
+
+    `water_level` is the result of `estimate_water_level`, if the `codes` mark a lake.
+    """
 
     codes: LazyGrid | None = None
     elevation: LazyGrid | None = None
     classes: LazyGrid | None = None
+    water_level: LazyGrid | None = None
 
     @property
     def is_unconstrained(self) -> bool:

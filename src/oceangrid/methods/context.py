@@ -52,6 +52,13 @@ class PredictionContext:
     ocean_mask: OceanMask
     cache: dict[str, Any] = field(default_factory=dict)
 
+    def get_water_level(self) -> LazyGrid | None:
+        """Return the surface elevation of the nearest water body, in m; None if 0 everywhere.
+
+        It is defined on land too, and is piecewise constant: interpolate it with "nearest".
+        """
+        return self.ocean_mask.water_level
+
 
 def get_reference_source(task: Task, grids: Mapping[str, LazyGrid]) -> ReferenceSource | None:
     """Return the reference's own measured cells, if a TID grid marks them."""

@@ -18,6 +18,8 @@ from oceangrid.grid.ocean_mask import Basins, OceanMask
 from oceangrid.grid.region import Region, parse_region
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.units import standardise_units
+from oceangrid.grid.water_level import estimate_water_level
+from oceangrid.grid.window import Window
 from oceangrid.grid.xarray_adapter import to_lazy_grid
 from oceangrid.methods.base import Method
 from oceangrid.methods.context import PredictionContext, get_reference_source
@@ -170,8 +172,10 @@ class GridInputs:
         return cls(task, spec, grids, method.get_halo_degrees(spacing))
 
     def copy_for_workers(self) -> Self:
-        """Copy the inputs without what has been derived and cached."""
-        return replace(self)
+        """Copy the inputs with the water level, but without anything else that is cached."""
+        copy = replace(self)
+        vars(copy)["water_level"] = self.water_level
+        return copy
 
     def with_grids(self, grids: dict[str, LazyGrid]) -> Self:
         """Return inputs with altered `grids` and the same sea."""
@@ -182,16 +186,33 @@ class GridInputs:
         """The reference's own measured cells, if a TID grid marks them."""
         return get_reference_source(self.task, self.grids)
 
+    @property
+    def _codes(self) -> LazyGrid | None:
+        return next((self.grids[role] for role in CODE_ROLES if role in self.grids), None)
+
+    def _get_required_window(self, grid: LazyGrid) -> Window:
+        return compute_required_window(grid, self.spec.region, self.margin_degrees)
+
+    @cached_property
+    def water_level(self) -> LazyGrid | None:
+        """The surface elevation of the nearest water body; None unless a grid marks a lake."""
+        if self.original:
+            return self.original.water_level
+        elevation = self.grids.get(self.task.elevation_role)
+        if self._codes is None or elevation is None:
+            return None
+        coarser = max(self._codes, elevation, key=lambda grid: grid.spec.lat.step)
+        extent = coarser.spec.select_window(self._get_required_window(coarser))
+        return estimate_water_level(self._codes, elevation, extent)
+
     @cached_property
     def _basins(self) -> Basins:
         elevation = self.grids[self.task.elevation_role]
-        window = compute_required_window(elevation, self.spec.region, self.margin_degrees)
-        return Basins.find(elevation, window)
+        return Basins.find(elevation, self._get_required_window(elevation))
 
     def _build_ocean_mask(self, lon: ArrayLike, lat: ArrayLike) -> OceanMask:
-        codes = next((self.grids[role] for role in CODE_ROLES if role in self.grids), None)
-        if codes is not None or self.task.elevation_role not in self.grids:
-            return OceanMask(codes)
+        if self._codes is not None or self.task.elevation_role not in self.grids:
+            return OceanMask(self._codes, water_level=self.water_level)
         classes = self._basins.classify_cells(np.asarray(lon), np.asarray(lat))
         return OceanMask(None, self.grids[self.task.elevation_role], classes)
 
