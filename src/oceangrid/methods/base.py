@@ -47,6 +47,14 @@ class MethodParameters(StoredParameters):
         """List the incidental grid roles that the fit used, and that prediction needs too."""
         return []
 
+    def get_expected_ratio(self) -> float | None:
+        """Return the RMSE ratio to a compilation in the prior's hindcast; None without a prior."""
+        return None
+
+    def get_reference_shift(self) -> tuple[float, float]:
+        """Return how far the fit moved the reference, in degrees east and north."""
+        return 0.0, 0.0
+
     def depends_on_all_points(self) -> bool:
         """Return whether a point anywhere in the region can change every tile."""
         return False
@@ -244,6 +252,14 @@ class Method(BaseModel):
     def get_influence_radius_km(self, state: MethodState, spec: GridSpec) -> float:
         """Return the distance within which a point can change any layer of a cell."""
         return 0.0
+
+    def weight_own_model(self, state: MethodState, weight: float) -> MethodState:
+        """Apply the job's own model with a `weight` in [0, 1], in which predictions are linear.
+
+        At 0 the result is the reference and its prior, with the measurements honoured locally.
+        A method that cannot do this returns `state` itself.
+        """
+        return state
 
     def estimate_sample_bytes(self, point_count: int) -> int:
         """Return an upper bound on the size of the sample store for `point_count` points."""

@@ -91,6 +91,7 @@ def build_prior_fields(
         interval_scale -= np.float32(1 - _KEPT_REFERENCE_ERROR) * (1 - model_weight)
     elif is_compiled or not (layout.models_residual or inputs.base_is_regional):
         model_weight[:] = 0
+    model_weight *= np.float32(inputs.model_weight)
     if channels.coverage is not None:
         interval_scale *= 1 + np.float32(_MISSING_DRIFT_WIDENING) * (1 - channels.coverage)
         if is_compiled:

@@ -45,6 +45,8 @@ class ProcessInputs:
         False for gravity, whose measurements are noisy and share errors along a track.
     base_is_regional : bool
         Whether `base` is only a smooth surface through the measurements, with no detail to keep.
+    model_weight : float
+        Factor on the weight of the fitted model against `base`, in [0, 1].
     """
 
     spec: GridSpec
@@ -56,6 +58,7 @@ class ProcessInputs:
     covariates: dict[str, LazyGrid] = field(default_factory=dict)
     is_bathymetry: bool = True
     base_is_regional: bool = False
+    model_weight: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from oceangrid.grid.derived_fields import DERIVED_ROLES
 from oceangrid.grid.working_grid import build_working_spec
@@ -32,6 +32,8 @@ _SAMPLE_BYTES = 4000
 class Hybrid(RemoveRestoreMethod):
     """Kriging whose drift, amplitude, range and anisotropy come from small networks."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     name: ClassVar[str] = "hybrid"
 
     members: int = Field(
@@ -46,6 +48,11 @@ class Hybrid(RemoveRestoreMethod):
     learning_rate: float = Field(default=3e-3, gt=0, description="Peak learning rate of AdamW.")
     max_samples: int = Field(
         default=40_000, ge=100, description="Maximum number of training samples."
+    )
+    registers_reference: bool = Field(
+        default=True,
+        alias="register",
+        description="Whether to move the reference horizontally if that clearly fits the ships.",
     )
 
     def get_grid_roles(self, task: Task, given: Collection[str]) -> GridRoles:
@@ -62,7 +69,7 @@ class Hybrid(RemoveRestoreMethod):
         return self.max_samples * _SAMPLE_BYTES
 
     def get_process_settings(self) -> ProcessSettings:
-        return ProcessSettings(**self.model_dump())
+        return ProcessSettings(**self.model_dump(exclude={"registers_reference"}))
 
     @classmethod
     def parse_flat_base(cls, record: dict[str, Any]) -> BaseSurface:
@@ -73,6 +80,8 @@ class Hybrid(RemoveRestoreMethod):
     ) -> BaseSurface:
         if (reference := context.grids.get("reference")) is None:
             return RegionalBase()
+        if not self.registers_reference:
+            return ReferenceBase()
         points = data.ship_points
         # Block medians are taken no more coarsely than the reference's own cells.
         specs = [build_working_spec(context.spec), reference.spec]

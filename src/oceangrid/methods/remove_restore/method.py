@@ -73,12 +73,15 @@ class ProcessParameters(StoredParameters):
     base_error : IntervalCalibration or None
         The error in the gaps of a base surface that passes through the measurements. Residuals to
         such a surface do not show it.
+    model_weight : float
+        How far the fitted model is applied, in [0, 1].
     """
 
     kind: Literal["gaussian_process"] = "gaussian_process"
     process: ProcessState
     base_holds_measurements: bool
     base_error: IntervalCalibration | None = None
+    model_weight: float = 1.0
 
     def get_influence_radius_km(self, spec: GridSpec) -> float:
         """Return the distance within which a measurement changes the value or the error bar."""
@@ -106,6 +109,9 @@ class RemoveRestoreParameters(MethodParameters):
 
     def get_correlation_length_km(self) -> float:
         return self.residual.get_correlation_length_km()
+
+    def get_reference_shift(self) -> tuple[float, float]:
+        return self.base.shift if isinstance(self.base, ReferenceBase) else (0.0, 0.0)
 
     def depends_on_all_points(self) -> bool:
         return self.base.depends_on_all_points
@@ -195,6 +201,14 @@ class RemoveRestoreMethod(Method):
     def get_influence_radius_km(self, state: MethodState, spec: GridSpec) -> float:
         return state.parameters.residual.get_influence_radius_km(spec)
 
+    def weight_own_model(self, state: MethodState, weight: float) -> MethodState:
+        parameters: RemoveRestoreParameters = state.parameters
+        is_process = isinstance(parameters.residual, ProcessParameters)
+        if not (is_process and isinstance(parameters.base, ReferenceBase)):
+            return state
+        residual = parameters.residual.model_copy(update={"model_weight": weight})
+        return replace(state, parameters=parameters.model_copy(update={"residual": residual}))
+
     def describe_fit(self, state: MethodState) -> str:
         return f"{state.parameters.base.describe()} {state.parameters.residual.describe()}"
 
@@ -242,7 +256,7 @@ class RemoveRestoreMethod(Method):
             is_compiled = isinstance(base, ReferenceBase) and layer.reference is not None
             is_compiled |= residual.base_holds_measurements
             inputs = _build_process_inputs(context, layer, base, ship_data.sample, is_compiled)
-            context.cache["process inputs"] = inputs
+            context.cache["process inputs"] = replace(inputs, model_weight=residual.model_weight)
         else:
             index = ship_data.build_block_medians()
             surface = base.build(context, index.subsample)
