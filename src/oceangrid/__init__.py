@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from oceangrid.api.ingest import ingest
     from oceangrid.api.open import open, versions
     from oceangrid.api.plots import plot_errors, plot_grid, plot_tracks
+    from oceangrid.api.pretrain import pretrain
     from oceangrid.api.template import init
     from oceangrid.api.view import view
     from oceangrid.formats.grids.reader import read_grid
@@ -60,6 +61,7 @@ _MODULES = {
     "plot_errors": "api.plots",
     "plot_grid": "api.plots",
     "plot_tracks": "api.plots",
+    "pretrain": "api.pretrain",
     "profile": "analysis.profile",
     "promote": "workflow.maintenance",
     "prune": "workflow.maintenance",

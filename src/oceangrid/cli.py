@@ -99,6 +99,36 @@ def run(
 
 
 @app.command()
+def pretrain(
+    target: Annotated[str, typer.Argument(help="A new or empty directory for the prior.")],
+    blocks: Annotated[
+        str | None, typer.Argument(help="A directory of blocks, in place of two releases.")
+    ] = None,
+    older: Annotated[str | None, typer.Option(help="The older release.")] = None,
+    older_tid: Annotated[str | None, typer.Option(help="Its TID grid.")] = None,
+    newer: Annotated[str | None, typer.Option(help="The newer release.")] = None,
+    newer_tid: Annotated[str | None, typer.Option(help="Its TID grid.")] = None,
+    gravity: Annotated[str | None, typer.Option(help="Free-air gravity for the releases.")] = None,
+    region: Annotated[
+        str | None, typer.Option(help="Region in degrees: west/east/south/north.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the samples.")] = None,
+    pairs: Annotated[int | None, typer.Option(help="Training pairs per block of 5°.")] = None,
+    batch: Annotated[int | None, typer.Option(help="Samples per batch.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Random seed.")] = None,
+    device: Annotated[str | None, typer.Option(help="The torch device, such as cuda.")] = None,
+    scratch: Annotated[
+        str | None, typer.Option(help="A directory or URL that the workers can reach.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a prior for `hybrid` on seafloor that was surveyed after a compilation was made."""
+    arguments = {name: value for name, value in locals().items() if value is not None}
+    print(f"Wrote {og.pretrain(**arguments)}")
+
+
+@app.command()
 def ingest(
     source: Annotated[str, typer.Argument(help="A recipe, a grid file, or track files.")],
     target: Annotated[

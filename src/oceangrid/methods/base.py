@@ -16,6 +16,8 @@ from oceangrid.parallel.executor import Executor, Workspace
 from oceangrid.tasks import BATHYMETRY, GRAVITY, Task
 from oceangrid.tracks.preparation import apply_levelling, apply_reference_levelling
 
+DEVICE_PATTERN = r"^(auto|cpu|mps|cuda(:\d+)?)$"
+
 type Settings = dict[str, Any]
 type TrainingHistory = list[dict[str, float]]
 
@@ -165,7 +167,7 @@ class Method(BaseModel):
     )
     device: str = Field(
         default="auto",
-        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        pattern=DEVICE_PATTERN,
         description='The torch device: "auto", "cpu", "cuda", "cuda:N" or "mps".',
     )
 

@@ -4,11 +4,13 @@ import math
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from xbatcher import BatchGenerator
 
 from oceangrid.numerics.grouping import group_by_block
@@ -26,6 +28,7 @@ from oceangrid.storage.zarr_arrays import (
 
 CHUNK_BYTES = 16_000_000
 MAX_CACHE_BYTES = 350_000_000
+_READER_COUNT = min(max(CPU_COUNT // 2, 1), 8)
 _GATHER_BLOCK_SIZE = 512  # cells; constant, so that samples do not depend on the output tiles
 _MAX_GATHER_POINTS = 8_000  # per call of the gather function
 _MAX_GATHER_TASKS = 16  # the shuffle has one task per pair of gather task and chunk
@@ -71,14 +74,9 @@ class SampleStream:
         return chunk
 
     def _prefetch_chunks(self, indices: list[int]) -> Iterator[Batch]:
-        """Yield the chunks at `indices` while a thread reads the next one."""
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(self._read_chunk, indices[0])
-            for next_index in indices[1:]:
-                chunk = future.result()
-                future = pool.submit(self._read_chunk, next_index)
-                yield chunk
-            yield future.result()
+        """Yield the chunks at `indices` while threads read the next ones."""
+        with ThreadPoolExecutor(_READER_COUNT) as pool:
+            yield from pool.map(self._read_chunk, indices, buffersize=_READER_COUNT)
 
     def iterate_batches(
         self, batch_size: int, seed: list[int] | None = None, max_sample_count: int | None = None
@@ -153,7 +151,6 @@ def _write_chunk(
     return np.zeros((1, 1, 1, 1), bool)
 
 
-@contextmanager
 def open_sample_store(
     workspace: Workspace,
     gather: GatherFunction,
@@ -162,7 +159,7 @@ def open_sample_store(
     shape: tuple[int, int, int],
     dtype: Any,
     seed: int,
-) -> Iterator[SampleStream]:
+) -> AbstractContextManager[SampleStream]:
     """Extract one patch per point into a temporary Zarr store, which is removed on exit.
 
     Parameters
@@ -180,9 +177,9 @@ def open_sample_store(
     seed : int
         Seed for the stored order of the samples.
 
-    Yields
-    ------
-    SampleStream
+    Returns
+    -------
+    context manager of SampleStream
         A reader whose `ids` index `rows` and `columns`.
     """
     sample_count = len(rows)
@@ -203,21 +200,35 @@ def open_sample_store(
     task = _GatherTask(gather, rows, columns, task_groups)
     patches = build_block_array(task, chunks, dtype, "gather")
 
-    total_bytes = sample_count * math.prod(shape) * np.dtype(dtype).itemsize
-    chunk_length = math.ceil(sample_count / math.ceil(total_bytes / CHUNK_BYTES))
-    padded_count = chunk_length * math.ceil(sample_count / chunk_length)
-    ids = np.full(padded_count, -1)
+    chunk_length = choose_chunk_length(sample_count, shape, dtype)
+    ids = np.full(chunk_length * math.ceil(sample_count / chunk_length), -1)
     ids[:sample_count] = np.random.default_rng(seed).permutation(sample_count)
     shuffled = patches[np.argsort(np.concatenate(groups))[ids]].rechunk((chunk_length, *shape))
+    return store_samples(workspace, shuffled, ids)
 
+
+def choose_chunk_length(sample_count: int, shape: tuple[int, ...], dtype: Any) -> int:
+    """Return the number of samples in each of equal chunks of about `CHUNK_BYTES`."""
+    total_bytes = sample_count * math.prod(shape) * np.dtype(dtype).itemsize
+    return math.ceil(sample_count / math.ceil(total_bytes / CHUNK_BYTES))
+
+
+@contextmanager
+def store_samples(workspace: Workspace, patches: da.Array, ids: Array) -> Iterator[SampleStream]:
+    """Write lazy `patches`, in equal chunks and random order, to a temporary Zarr store.
+
+    `ids` labels each patch, and is -1 for those that only pad the last chunk.
+    """
+    sample_count = int(np.count_nonzero(ids >= 0))
+    chunk_length = patches.chunksize[0]
     store = workspace.scratch / f"samples-{uuid.uuid4().hex[:16]}.zarr"
     try:
         create_group(store, {}, {"samples": sample_count})
-        sizes = dict(zip(("sample", "y", "x", "channel"), (padded_count, *shape), strict=True))
-        create_array(store, "patch", sizes, dtype, (chunk_length, *shape))
-        create_array(store, "id", {"sample": padded_count}, ids.dtype, (chunk_length,))
+        sizes = dict(zip(("sample", "y", "x", "channel"), patches.shape, strict=True))
+        create_array(store, "patch", sizes, patches.dtype, patches.chunksize)
+        create_array(store, "id", {"sample": len(ids)}, ids.dtype, (chunk_length,))
         StoredArray(store / "id")[:] = ids
-        writes = shuffled.map_blocks(
+        writes = patches.map_blocks(
             _write_chunk,
             StoredArray(store / "patch"),
             chunk_length,

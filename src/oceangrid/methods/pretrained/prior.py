@@ -1,0 +1,91 @@
+"""A prior's weights and its record, and the directory that stores them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field, ValidationError
+
+from oceangrid.errors import ModelError
+from oceangrid.methods.base import StoredParameters
+from oceangrid.numerics.jit import Array
+from oceangrid.storage.path import StoragePath
+
+DEFAULT_DIRECTORY = StoragePath.from_path(Path(__file__).parent / "default")
+_RECORD_NAME = "prior.json"
+_WEIGHTS_NAME = "weights.safetensors"
+
+
+class PriorRecord(StoredParameters):
+    """The content of prior.json.
+
+    Attributes
+    ----------
+    architecture : int
+        The version of the features and of the network.
+    weights_sha256 : str
+        The hash of weights.safetensors.
+    half_width_factor : float
+        What makes the network's half-widths cover 95% of the errors in the validation blocks.
+    ratios : dict of str to float
+        The geometric mean over those blocks of the RMSE over the reference's, by kind of pair.
+    block_count, later_cell_count : int
+        The size of the training data, the validation blocks included.
+    settings : dict
+        The settings of the training.
+    """
+
+    architecture: Literal[1] = 1
+    weights_sha256: str
+    half_width_factor: float = Field(gt=0)
+    ratios: dict[str, float]
+    block_count: int
+    later_cell_count: int
+    settings: dict[str, int | float]
+
+
+def encode_weights(weights: dict[str, Array]) -> bytes:
+    """Encode weights as safetensors of float16."""
+    return safetensors.numpy.save(
+        {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A trained prior: its `record`, and the network's `weights`."""
+
+    record: PriorRecord
+    weights: dict[str, Array]
+
+    @classmethod
+    def load(cls, directory: StoragePath) -> Self:
+        """Read a directory that `save` wrote, or raise ModelError."""
+        with directory.translate_read_errors(ModelError):
+            text = (directory / _RECORD_NAME).read_optional_bytes()
+            data = (directory / _WEIGHTS_NAME).read_optional_bytes()
+        if text is None or data is None:
+            raise ModelError(
+                f"{directory} is not a prior: expected {_RECORD_NAME} and {_WEIGHTS_NAME}, as "
+                "`oceangrid pretrain` writes them."
+            )
+        try:
+            record = PriorRecord.model_validate_json(text)
+        except ValidationError as error:
+            raise ModelError(
+                f"{directory / _RECORD_NAME} is damaged or from a later release: "
+                f"{error.errors()[0]['msg']}."
+            ) from None
+        if hashlib.sha256(data).hexdigest() != record.weights_sha256:
+            raise ModelError(
+                f"{directory / _WEIGHTS_NAME} does not match its hash in {_RECORD_NAME}."
+            )
+        return cls(record, safetensors.numpy.load(data))
+
+    def save(self, directory: StoragePath) -> None:
+        """Write the weights, and then the record."""
+        (directory / _WEIGHTS_NAME).write_bytes(encode_weights(self.weights))
+        (directory / _RECORD_NAME).write_json(self.record.model_dump())
