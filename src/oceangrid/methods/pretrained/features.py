@@ -66,7 +66,9 @@ def blur_cells(values: Array, sigma: float) -> Array:
 
 def average_cells(values: Array, weights: Array, sigma: float, shrinkage: float = 1e-6) -> Array:
     """Return the local weighted mean, which tends to 0 where the weights are below `shrinkage`."""
-    return blur_cells(values * weights, sigma) / (blur_cells(weights, sigma) + np.float32(shrinkage))
+    return blur_cells(values * weights, sigma) / (
+        blur_cells(weights, sigma) + np.float32(shrinkage)
+    )
 
 
 def _compute_bands(values: Array) -> tuple[list[Array], list[Array]]:
@@ -81,7 +83,9 @@ def _compute_bands(values: Array) -> tuple[list[Array], list[Array]]:
 def _classify_coverage(coverage: Array) -> tuple[Array, Array]:
     """Return how far each cell counts as sounded, and as fully covered, in [0, 1]."""
     low, high = _FULL_COVERAGES
-    return np.minimum(coverage / _SOUNDED_COVERAGE, 1), np.clip((coverage - low) / (high - low), 0, 1)
+    return np.minimum(coverage / _SOUNDED_COVERAGE, 1), np.clip(
+        (coverage - low) / (high - low), 0, 1
+    )
 
 
 def _correlate(first: Array, second: Array, weights: Array) -> Array:
@@ -126,7 +130,9 @@ def build_features(fields: LatticeFields) -> Features:
     if fields.gravity is not None:
         has_gravity = ~np.isnan(fields.gravity)
         gravity_bands, _ = _compute_bands(fields.gravity)
-        gravity_power = average_cells(sum(band * band for band in gravity_bands[:3]), has_gravity, 4)
+        gravity_power = average_cells(
+            sum(band * band for band in gravity_bands[:3]), has_gravity, 4
+        )
         gravity_power += np.float32(0.1) * gravity_bands[3] ** 2 + _MIN_GRAVITY_SCALE_MGAL**2
         gravity_scale = np.sqrt(gravity_power)
         gravity_bases = [band / gravity_scale for band in gravity_bands]
@@ -146,7 +152,8 @@ def build_features(fields: LatticeFields) -> Features:
         *gravity_bases,
         *gravity_channels,
         *(
-            np.log(average_cells(finest_power, weights, 7.0, 0.01) / power + np.float32(1e-3)) / 4 + 1
+            np.log(average_cells(finest_power, weights, 7.0, 0.01) / power + np.float32(1e-3)) / 4
+            + 1
             for weights in (compiled, is_gap)
         ),
         np.arcsinh(np.hypot(north, east) / scale),

@@ -74,7 +74,9 @@ def create_weights(widths: tuple[int, int, int], seed: int) -> dict[str, Array]:
     for name, (output_count, input_count, side) in shapes.items():
         gain = 0 if name == "output" else 1 if name.endswith("input") else 0.5
         deviation = gain * math.sqrt(2 / (input_count * side * side))
-        weights[f"{name}_weight"] = generator.normal(0, deviation, (output_count, input_count, side, side))
+        weights[f"{name}_weight"] = generator.normal(
+            0, deviation, (output_count, input_count, side, side)
+        )
         weights[f"{name}_bias"] = np.zeros(output_count)
     return {name: array.astype(np.float32) for name, array in weights.items()}
 

@@ -163,7 +163,9 @@ def build_reshuffled_pair(block: Block, generator: Generator) -> TrainingPair:
     return pair
 
 
-def _synthesise_seafloor(block: Block, is_known: Array, generator: Generator) -> tuple[Array, Array]:
+def _synthesise_seafloor(
+    block: Block, is_known: Array, generator: Generator
+) -> tuple[Array, Array]:
     """Return a block's seafloor with synthetic hills where it is not known, and its gravity."""
     seafloor = _estimate_seafloor(block, generator)
     weights = is_known + np.float32(0.02) * ~np.isnan(seafloor)

@@ -140,7 +140,9 @@ def _crop_patches(patches: Tensor) -> Tensor:
     # Corners beyond the edges are moved onto them, so that cells near an edge are drawn too.
     corners = torch.randint(-_CROP_SIDE // 4, side - 3 * _CROP_SIDE // 4, shape, device=device)
     is_flipped = torch.rand(shape, device=device) < 0.5
-    indices = corners.clamp(0, side - _CROP_SIDE) + torch.where(is_flipped, offsets.flip(0), offsets)
+    indices = corners.clamp(0, side - _CROP_SIDE) + torch.where(
+        is_flipped, offsets.flip(0), offsets
+    )
     numbers = torch.arange(count, device=device)
     rows, columns = indices[..., ::4]
     weights = patches[
