@@ -190,13 +190,12 @@ def test_old_trackline_does_not_spoil_multibeam_unless_it_has_priority(survey_jo
     assert abs(compute_misfit(survey_job.run(method="kriging"), line).median()) < 6
 
 
-def test_compilation_runs_without_tracks_and_is_scored_on_masked_swaths(survey_job):
+def test_compilation_runs_without_tracks_and_keeps_its_measured_cells(survey_job):
     survey_job.use_compilation()
     codes = xr.load_dataarray(survey_job.grids["tid"])
     is_mixed = (codes == 40) & (codes.lon > -29.85)
     survey_job.add_grid("tid", codes.where(~is_mixed, 44))
-    # Gravity does not show the hills, so 20 training steps can lose to the refilled reference.
-    grid = survey_job.run(validation={"split": "blocks"}, release={"margin": 0.5})
+    grid = survey_job.run(validation={"split": "blocks"})
     reference, codes = (
         xr.load_dataarray(survey_job.grids[role])
         .sel(lon=grid.lon, lat=grid.lat, method="nearest")
@@ -210,11 +209,7 @@ def test_compilation_runs_without_tracks_and_is_scored_on_masked_swaths(survey_j
     np.testing.assert_array_equal(grid.source, expected_source)
     widths = grid.uncertainty.values
     assert np.median(widths[codes == 11]) < np.median(widths[codes == 40]) / 3
-    validation = survey_job.result.validation
-    assert "masked" in validation["baseline"]
-    # The hills have an RMS of 35 m. A reference that still held them would score 0.
-    assert validation["scores"]["reference"]["rmse"] > 25
-    assert validation["scores"]["model"]["rmse"] > 10
+    assert survey_job.result.validation is None
 
 
 @pytest.mark.parametrize("suffix", ["nc", "tif"])

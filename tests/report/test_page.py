@@ -43,9 +43,10 @@ def test_report_opens_offline_with_verdict_and_escaped_text(job, seafloor, brows
     assert titles[:4] == [
         "elevation (m)", "change from the reference (m)", "uncertainty (m)", "tracks and flags",
     ]  # fmt: skip
+    assert titles[4:6] == ["model − ship (m)", "|model error| − |reference error| (m)"]
     assert {"RMSE by distance", "MAE by depth quartile", "model", "reference"} < set(titles)
     image_widths = [image.evaluate(DECODE_IMAGE_SCRIPT) for image in page.locator("image").all()]
-    assert sum(width >= 216 for width in image_widths) == 4
+    assert sum(width >= 216 for width in image_widths) == 6
     bars = page.locator("svg[aria-label='RMSE by distance'] rect")
     heights = np.sort(bars.evaluate_all("bars => bars.map(bar => bar.height.baseVal.value)"))
     errors = np.sort([row["rmse"] for row in result.validation["tables"]["by distance"]])

@@ -43,7 +43,10 @@ def build_version(directory, validation, model_digest="a", split="blocks", refer
 
 
 def simulate_version(directory, blocks, error_scale, seed, manifest_keys=None, **keys):
-    """A version whose errors are `error_scale` of the reference's, with 10% noise per block."""
+    """A version whose errors are `error_scale` of the reference's, with 10% noise per block.
+
+    `error_scale` is a number, or an array with one for each block.
+    """
     block = np.repeat(np.arange(BLOCK_COUNT), POINTS_PER_BLOCK)
     shared = np.random.default_rng(0)
     reference_error = (
@@ -53,7 +56,9 @@ def simulate_version(directory, blocks, error_scale, seed, manifest_keys=None, *
     table = pd.DataFrame({"lon": block + np.linspace(0, 0.05, block.size), "lat": 0.1})
     table["value"] = -4000.0
     table["grid:reference"] = table.value + reference_error
-    table["grid:model"] = table.value + reference_error * error_scale * noise
+    table["grid:model"] = (
+        table.value + reference_error * (error_scale * np.ones(BLOCK_COUNT))[block] * noise
+    )
     is_withheld = np.isin(block, blocks)
     table = table[is_withheld]
     intervals = compute_bootstrap_intervals(table, block[is_withheld])
@@ -92,6 +97,19 @@ def test_gate_holds_back_clear_loss_against_latest(tmp_path, blocks):
     latest = simulate_version(tmp_path / "latest", range(12), 0.5, seed=1)
     candidate = simulate_version(tmp_path / "candidate", blocks, 0.9, seed=2)
     assert "worse than the latest version" in evaluate_release_gate(None, candidate, latest)
+
+
+@pytest.mark.parametrize(
+    ("failing_blocks", "is_held_back"), [(range(20, 25), False), (range(0, 60, 12), True)]
+)
+@pytest.mark.parametrize("has_latest", [False, True])
+def test_gate_is_not_decided_by_one_location(tmp_path, failing_blocks, is_held_back, has_latest):
+    blocks = range(BLOCK_COUNT)
+    scales = np.where(np.isin(blocks, failing_blocks), 10, 0.9)
+    candidate = simulate_version(tmp_path / "candidate", blocks, scales, seed=1)
+    latest = simulate_version(tmp_path / "latest", blocks, 0.9, seed=1) if has_latest else None
+    assert candidate.validation.change_interval[0] > 0
+    assert bool(evaluate_release_gate(None, candidate, latest)) == is_held_back
 
 
 def test_gate_passes_equal_models_that_withhold_different_points(tmp_path):

@@ -28,7 +28,12 @@ from oceangrid.progress import log, show_progress
 from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.charts import plot_errors_by_class
 from oceangrid.report.layout import create_panels
-from oceangrid.validation.breakdown import VALUE_PREFIX, build_score_table, compute_breakdowns
+from oceangrid.validation.breakdown import (
+    build_score_table,
+    compute_breakdowns,
+    get_baseline_name,
+    get_predictions,
+)
 from oceangrid.workflow.plan import JobPlan
 
 ABLATION_KINDS = ("retraining", "masking", "sampling")
@@ -155,7 +160,8 @@ def _find_largest_error_window(spec: GridSpec, scored: pd.DataFrame) -> Window:
         indices // _MAP_SIDE_CELLS * _MAP_SIDE_CELLS
         for indices in spec.find_cells(scored.lon, scored.lat)
     ]
-    errors = (scored[f"{VALUE_PREFIX}reference"] - scored.value).abs()
+    predictions = get_predictions(scored)
+    errors = (predictions[get_baseline_name(predictions) or ""] - scored.value).abs()
     row, column = errors.groupby(block_origins).sum().idxmax()
     row_count, column_count = spec.shape
     row = max(min(row, row_count - _MAP_SIDE_CELLS), 0)

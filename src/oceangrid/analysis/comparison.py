@@ -25,10 +25,10 @@ from oceangrid.parallel.cluster import connect_cluster
 from oceangrid.progress import log, show_progress
 from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.charts import plot_coherence, plot_errors_by_class
-from oceangrid.report.text import SPLIT_DESCRIPTIONS
+from oceangrid.report.verdict import SPLIT_DESCRIPTIONS
 from oceangrid.storage.path import compute_digest
 from oceangrid.validation.bootstrap import compute_bootstrap_intervals
-from oceangrid.validation.breakdown import VALUE_PREFIX, build_score_table, compute_breakdowns
+from oceangrid.validation.breakdown import MASKED_REFERENCE, build_score_table, compute_breakdowns
 from oceangrid.validation.spectra import compute_along_track_spectra, estimate_resolution_km
 from oceangrid.validation.splits import assign_folds, split_into_groups
 from oceangrid.workflow.plan import JobPlan
@@ -102,16 +102,21 @@ def compare(
         points = holdouts[0].accepted
         holdouts = [replace(holdout, accepted=points) for holdout in holdouts]
 
-        groups = split_into_groups(points, config.split, config.folds, config.block_km)
+        holdout_split = holdouts[0].split
+        candidates = points[holdout_split.is_candidate]
+        groups = split_into_groups(candidates, holdout_split.name, config.folds, config.block_km)
         if groups.max() < 1:
             raise InputError(f"The ship points cannot be split into {config.split}.")
-        point_folds = assign_folds(groups, config.folds, holdouts[0].method.seed)
+        point_folds = np.full(len(points), -1)
+        point_folds[holdout_split.is_candidate] = assign_folds(
+            groups, config.folds, holdout_split.seed
+        )
         scored = pd.concat(
             _score_fold(holdouts, point_folds == fold, fold)
             for fold in fold_indices
             if fold in point_folds
         ).sort_index()
-        scored_groups = pd.Series(groups, points.index)[scored.index].to_numpy()
+        scored_groups = pd.Series(groups, candidates.index)[scored.index].to_numpy()
         result = _build_result(scored, scored_groups, holdouts[0])
         all_points = holdouts[0].scoring_table[_POINT_COLUMNS].assign(fold=point_folds)
         result.tables["points"] = all_points.join(scored.filter(like=":"))
@@ -217,12 +222,12 @@ def _build_result(
     tables["RMSE by distance"] = by_distance.reset_index()
     summary = (
         f"Errors in {task.units} on {len(scored):,} points withheld "
-        f"{SPLIT_DESCRIPTIONS[holdout.validation.split]}. The 95% intervals come from a bootstrap "
+        f"{SPLIT_DESCRIPTIONS[holdout.split.name]}. The 95% intervals come from a bootstrap "
         f"over {len(np.unique(groups)):,} groups."
     )
-    if holdout.leakage_evidence and f"{VALUE_PREFIX}reference" in scored:
+    if evidence := holdout.split.leakage_evidence:
         summary += (
-            " They are optimistic, as the reference holds the soundings: "
-            f"{holdout.leakage_evidence}."
+            f" The reference contains the soundings: {evidence}. The {MASKED_REFERENCE} is a "
+            "stand-in for it, and a gain over that is no gain over the real reference."
         )
     return AnalysisResult(summary, tables, figures, printed=("summary", "RMSE by distance"))

@@ -14,7 +14,7 @@ from oceangrid.grid.window import Window
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.numerics.sphere import KM_PER_DEGREE, to_cartesian, to_geographic, wrap_longitude
 from oceangrid.parallel.overviews import compute_block_means
-from oceangrid.validation.breakdown import get_predictions
+from oceangrid.validation.breakdown import get_baseline_name, get_predictions
 
 FILTER_SIDE_CELLS = 16  # of the moving standard deviation
 _MAX_PERCENTILE_SAMPLE_COUNT = 4_000_000  # larger grids are subsampled with a uniform stride
@@ -158,12 +158,15 @@ def build_target_table(
     lon, lat = to_geographic(sums[:, :3])
     table = pd.DataFrame({"lon": wrap_longitude(lon), "lat": lat, "area_km2": sums[:, 3]})
     table = table.assign(points=0, rmse_model=np.nan, rmse_reference=np.nan)
+    baseline_name = "reference"
     if withheld is not None:
+        baseline_name = get_baseline_name(get_predictions(withheld)) or baseline_name
         run_indices = runs.find_runs(withheld.lon.to_numpy(), withheld.lat.to_numpy())
         points = withheld[run_indices >= 0]
         point_labels = labels[run_indices[run_indices >= 0]]
         table["points"] = np.bincount(point_labels, minlength=len(table))
-        for name in ("model", "reference"):
-            squared_errors = (get_predictions(points)[name] - points.value) ** 2
+        for name, grid_name in (("model", "model"), ("reference", baseline_name)):
+            squared_errors = (get_predictions(points)[grid_name] - points.value) ** 2
             table[f"rmse_{name}"] = np.sqrt(squared_errors.groupby(point_labels).mean())
-    return rank_targets(table)
+    baseline_column = f"rmse_{baseline_name.replace(' ', '_')}"
+    return rank_targets(table).rename(columns={"rmse_reference": baseline_column})

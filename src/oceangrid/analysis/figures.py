@@ -14,6 +14,7 @@ from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.colors import downsample_for_display
 from oceangrid.report.layout import create_panels
 from oceangrid.report.text import describe_scores
+from oceangrid.report.verdict import rename_masked_baseline
 from oceangrid.schema import QualityFlag
 from oceangrid.tasks import BATHYMETRY
 from oceangrid.tracks.screening import select_accepted
@@ -89,10 +90,11 @@ def _add_scores(result: AnalysisResult, published: ResultSource) -> None:
     if not published.validation or published.withheld is None:
         return
     task = published.task
-    scores = pd.DataFrame.from_dict(published.validation["scores"], orient="index")
+    validation = rename_masked_baseline(published.validation)
+    scores = pd.DataFrame.from_dict(validation["scores"], orient="index")
     result.tables["scores"] = scores.rename_axis("grid").reset_index()
     result.figures["histograms"] = charts.plot_error_histograms(published.withheld, task)
-    for name, rows in published.validation["tables"].items():
+    for name, rows in validation["tables"].items():
         result.tables[f"scores {name}"] = table = pd.DataFrame(rows)
         result.figures[f"errors {name}"] = charts.plot_errors_by_class(table, task.units)
 

@@ -78,8 +78,9 @@ def versions(path: OutputLike, storage_options: Mapping[str, Any] | None = None)
     -------
     pandas.DataFrame
         One row per version, oldest first, indexed by id. Columns: `latest` (bool), `method`, `rmse`
-        and `reference_rmse` on the withheld points (m or mGal), `changes` from its parent,
-        `held_back` (the gate's reason, or "") and `promoted_at` (the last promotion, or "").
+        and `reference_rmse` on the withheld points (m or mGal; missing if the reference contains
+        them), `changes` from its parent, `held_back` (the gate's reason, or "") and `promoted_at`
+        (the last promotion, or "").
     """
     output = OutputStore(locate_output(path, storage_options))
     pointer = LatestPointer.read_if_valid(output.pointer)
@@ -97,7 +98,9 @@ def versions(path: OutputLike, storage_options: Mapping[str, Any] | None = None)
                 "latest": pointer is not None and version.id == pointer.version,
                 "method": manifest.method,
                 "rmse": validation.get_rmse("model") if validation else None,
-                "reference_rmse": validation.get_rmse("reference") if validation else None,
+                "reference_rmse": validation.get_rmse("reference")
+                if validation and not validation.baseline
+                else None,
                 "changes": "; ".join(manifest.changes),
                 "held_back": manifest.hold_reason or "",
                 "promoted_at": promotion_times.get(version.id, ""),

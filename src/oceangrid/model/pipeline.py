@@ -67,10 +67,12 @@ class ModelJob:
         return self._create_validation(sample)
 
     def _reuse_model(self, model: Model) -> Model:
-        if self.validation.split == "none" or (sample := self._sample_measurements()).empty:
+        has_ship_data = self.ingestion.screened.summary.count or self.ingestion.survey_probes
+        is_scored = has_ship_data and self.validation.split != "none"
+        if not is_scored or (sample := self._sample_measurements()).empty:
             return model.with_ship_data(self.ingestion)
         validation = self._create_validation(sample)
-        withheld = validation.points.index[validation.test_mask]
+        withheld = validation.withheld_index
         # Much of scoring runs on the driver, so the workers store the ship data meanwhile.
         with ThreadPoolExecutor(1) as pool:
             scoring = pool.submit(validation.score_trained, model)
@@ -95,7 +97,7 @@ class ModelJob:
         levelling = JointLevelling(
             ingestion.inputs.copy_for_workers(),
             model.method,
-            validation.points.index[validation.test_mask],
+            validation.withheld_index,
             uses_withheld,
             prepared,
         )

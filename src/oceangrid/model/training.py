@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from oceangrid.config import ValidationConfig
-from oceangrid.errors import InputError
-from oceangrid.grid.lazy import LazyGrid
-from oceangrid.grid.working_grid import build_working_spec
+from oceangrid.grid.lazy import MIN_AVERAGING_RATIO, ComputedValues, LazyGrid
 from oceangrid.methods.base import Method
 from oceangrid.model.cruises import read_frozen_corrections
+from oceangrid.model.holdout_split import HoldoutSplit
 from oceangrid.model.inputs import GridInputs, list_method_roles
 from oceangrid.model.model import Model
 from oceangrid.model.predictor import TilePredictor
@@ -21,30 +20,33 @@ from oceangrid.numerics.jit import Array
 from oceangrid.parallel.executor import Workspace
 from oceangrid.progress import log
 from oceangrid.tasks import BATHYMETRY
-from oceangrid.tracks.medians import compute_block_medians
 from oceangrid.tracks.preparation import apply_corrections
-from oceangrid.validation.bootstrap import compute_bootstrap_intervals
+from oceangrid.validation.bootstrap import MIN_GROUP_COUNT, compute_bootstrap_intervals
 from oceangrid.validation.breakdown import (
     HALF_WIDTH_PREFIX,
+    MASKED_REFERENCE,
     VALUE_PREFIX,
     compute_breakdowns,
+    score_cruises,
     score_grids,
 )
-from oceangrid.validation.leakage import detect_leakage, find_assimilated_points
+from oceangrid.validation.leakage import find_measured_points
 from oceangrid.validation.masking import mask_reference
-from oceangrid.validation.splits import (
-    compute_nearest_distance_km,
-    select_holdout_mask,
-    split_into_groups,
-)
+from oceangrid.validation.own_model_weight import fit_own_model_weights
+from oceangrid.validation.splits import compute_nearest_distance_km, split_into_groups
 
-_MIN_BOOTSTRAP_GROUP_COUNT = 5
 _SCORING_COLUMNS = ["lon", "lat", "time", "cruise", "track", "value", "curvature", "zone", "edited"]
+_UNWEIGHTED = "model at weight 0"
 _MASKED_BASELINE = "the reference with the withheld soundings masked and refilled"
 
 
 def _sample_at(grid: LazyGrid, points: pd.DataFrame) -> Array:
     return grid.sample(points.lon.to_numpy(), points.lat.to_numpy())
+
+
+def _weight_own_model(model: Model, weight: float) -> Model:
+    state = model.method.weight_own_model(model.state, weight)
+    return model if state is model.state else replace(model, state=state)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,71 +71,47 @@ class HoldoutValidation:
         return self.method.add_strata(context, self.accepted, self.workspace.executor)
 
     @cached_property
-    def _split(self) -> str:
-        """The split. The reference's cells belong to no cruise, so alone they go by blocks."""
-        if self.validation.split != "none" and (self.points.origin == "reference").all():
-            return "blocks"
-        return self.validation.split
+    def split(self) -> HoldoutSplit:
+        """The folds of `points`."""
+        return HoldoutSplit(self.inputs, self.points, self.validation, self.method.seed)
 
-    @cached_property
+    @property
+    def _should_refit(self) -> bool:
+        return self.method.refit if self.validation.refit is None else self.validation.refit
+
+    @property
+    def _test_masks(self) -> list[Array]:
+        """The folds that are scored. Without a refit, the first fold's model is published."""
+        return self.split.test_masks[: None if self._should_refit else 1]
+
+    @property
     def test_mask(self) -> Array:
-        """The points that are withheld from the model that is scored."""
-        config = self.validation
-        test_mask = np.zeros(len(self.points), bool)
-        is_eligible = self.inputs.spec.contains_points(self.points.lon, self.points.lat)
-        if self._split != "blocks":
-            is_eligible &= (self.points.origin != "reference").to_numpy()
-        if self._split == "none" or not is_eligible.any():
-            return test_mask
-        points = self.points[is_eligible]
-        if self._split == "cruises" and points.track.nunique() < 2:
-            raise InputError(
-                'split = "cruises" needs two cruises or more, and the region has one. Use "blocks".'
-            )
-        test_mask[is_eligible] = select_holdout_mask(
-            points, self._split, 1 / config.folds, self.method.seed, config.block_km
-        )
-        if not test_mask.any():
-            log.warning("The ship points are too few or too close for any to be withheld.")
-        return test_mask
+        """The points of the first fold."""
+        return next(iter(self._test_masks), np.zeros(len(self.points), bool))
+
+    @property
+    def withheld_index(self) -> pd.Index:
+        """The labels of the points of all scored folds."""
+        return self.points.index[np.any([self.test_mask, *self._test_masks], axis=0)]
 
     def get_train_mask(self, test_mask: Array) -> Array:
-        """Return the points that are neither withheld nor in the buffer around those."""
-        if not (buffer_km := self.validation.buffer_km):
-            return ~test_mask
-        train_mask = compute_nearest_distance_km(self.points, self.points[test_mask]) > buffer_km
-        if not train_mask.any():
-            raise InputError(f"buffer_km = {buffer_km:g} leaves no ship point to train on.")
-        return train_mask
+        """Return the points that a model which is scored on `test_mask` may be fitted to."""
+        return self.split.get_train_mask(test_mask)
 
-    @cached_property
-    def _medians(self) -> pd.DataFrame:
-        spec = build_working_spec(self.inputs.spec)
-        points = self.accepted[spec.contains_points(self.accepted.lon, self.accepted.lat)]
-        return compute_block_medians(apply_corrections(points, 0.0), spec)
-
-    @cached_property
-    def leakage_evidence(self) -> str | None:
-        """The evidence that the reference already holds the soundings, if there is any."""
-        if evidence := detect_leakage(self._medians, self.inputs.task, self.inputs.grids):
-            log.info("The reference already holds soundings: %s.", evidence)
-        return evidence
+    @property
+    def _baseline_column(self) -> str:
+        return VALUE_PREFIX + (MASKED_REFERENCE if self.split.leakage_evidence else "reference")
 
     def _mask_inputs(self, train_mask: Array) -> GridInputs:
         """Return the inputs without any trace of the soundings outside `train_mask`."""
-        if train_mask.all() or not self.leakage_evidence:
+        if train_mask.all() or not self.split.leakage_evidence:
             return self.inputs
         key = np.packbits(train_mask).tobytes()
         if key not in self._masked_inputs:
-            excluded = self.points[~train_mask]
-            grids = self.inputs.grids
-            withheld = excluded[find_assimilated_points(excluded, self._medians, grids)]
+            points = self.points
+            grids = mask_reference(self.inputs.grids, points[~train_mask], points[train_mask])
             self._masked_inputs.clear()
-            self._masked_inputs[key] = (
-                self.inputs.with_grids(mask_reference(grids, withheld, self.points[train_mask]))
-                if len(withheld)
-                else self.inputs
-            )
+            self._masked_inputs[key] = self.inputs.with_grids(grids)
         return self._masked_inputs[key]
 
     def _level(self, points: pd.DataFrame, method: Method) -> pd.DataFrame:
@@ -175,8 +153,6 @@ class HoldoutValidation:
         grids = self.inputs.grids
         points = self._level(self.points, self.method)
         table = points.filter(_SCORING_COLUMNS)
-        if "reference" in grids:
-            table = table.assign(**{f"{VALUE_PREFIX}reference": points.reference})
         if self.inputs.task == BATHYMETRY:
             return table.assign(depth=-points.value)
         if "bathymetry" not in grids:
@@ -186,75 +162,124 @@ class HoldoutValidation:
     def score_models(self, test_mask: Array, models: Mapping[str, Model]) -> pd.DataFrame:
         """Return the withheld points with the value of each model's grid and of the others."""
         table = self.scoring_table[test_mask].copy()
-        is_masked = self._mask_inputs(self.get_train_mask(test_mask)) is not self.inputs
+        grids = self.inputs.grids
+        if not self.split.leakage_evidence:  # the reference has its own soundings of these cells
+            table = table[~find_measured_points(table, grids)]
         for name, model in models.items():
             samples = self.build_predictor(model).predict_at_points(self.workspace.executor, table)
+            if "reference" in grids:
+                table[self._baseline_column] = samples[:, 2]
             table[[VALUE_PREFIX + name, HALF_WIDTH_PREFIX + name]] = samples[:, :2]
-            if is_masked:
-                table[f"{VALUE_PREFIX}reference"] = samples[:, 2]
             table["distance"] = compute_nearest_distance_km(table, model.points)
         table = table.dropna(subset=[VALUE_PREFIX + name for name in models])
         for name, grid in self.compared_grids.items():
             table[VALUE_PREFIX + name] = _sample_at(grid, table)
         return table
 
-    def _compute_change_interval(self, scored: pd.DataFrame) -> list[float] | None:
-        """Compute the 95% interval of the model's RMSE minus the reference's."""
-        if "reference" not in self.inputs.grids or scored.empty:
-            return None
-        block_km = self.validation.block_km
-        groups = split_into_groups(scored, self._split, 1, block_km)
-        if groups.max() < _MIN_BOOTSTRAP_GROUP_COUNT:  # two cruises would give it no width
-            groups = split_into_groups(scored, "blocks", _MIN_BOOTSTRAP_GROUP_COUNT, block_km)
-        intervals = compute_bootstrap_intervals(scored, groups)
-        return intervals.loc["model", ["change_low", "change_high"]].tolist()
-
-    def _score(self, model: Model, train_mask: Array, refitted: bool) -> Model:
-        """Return `model` with its scores on the withheld points."""
-        task = self.inputs.task
-        test_count = int(self.test_mask.sum())
-        log.info("Scoring on %s of %s points", f"{test_count:,}", f"{len(self.points):,}")
-        variants = {
+    def _score_fold(self, test_mask: Array, model: Model, **others: Model) -> pd.DataFrame:
+        """Score `model`, its variants and `others`, beside the baseline on the output grid."""
+        log.info("Scoring on %s of %s points", f"{test_mask.sum():,}", f"{len(self.points):,}")
+        models = {"model": model} | {
             name: model.with_settings(settings)
             for name, settings in model.method.list_variants().items()
         }
-        table = self.score_models(self.test_mask, {"model": model} | variants)
-        is_masked = self._mask_inputs(train_mask) is not self.inputs
-        metrics: dict[str, Any] = {
-            "split": self._split,
+        table = self.score_models(test_mask, models | others)
+        if reference := self._mask_inputs(self.get_train_mask(test_mask)).grids.get("reference"):
+            spec = self.inputs.spec
+            resampled = LazyGrid(spec, ComputedValues(partial(reference.resample, spec)))
+            table[self._baseline_column] = _sample_at(resampled, table)
+        return table
+
+    def _group_points(self, table: pd.DataFrame) -> Array:
+        """Return the block or cruise of each scored point. Blocks replace too few cruises."""
+        groups = self.split.groups[table.index]
+        if table.empty or self.split.name != "cruises" or groups.nunique() >= MIN_GROUP_COUNT:
+            return groups.to_numpy()
+        return split_into_groups(table, "blocks", MIN_GROUP_COUNT, self.validation.block_km)
+
+    def _cross_fit_weight(self, table: pd.DataFrame) -> tuple[pd.DataFrame, float]:
+        """Weight the model at each point as the other groups support; and return the weight."""
+        columns = {p + _UNWEIGHTED: f"{p}model" for p in (VALUE_PREFIX, HALF_WIDTH_PREFIX)}
+        # A fold that had no model to weight lacks these columns.
+        table = table.fillna({name: table[weighted] for name, weighted in columns.items()})
+        values = table[VALUE_PREFIX + _UNWEIGHTED]
+        weights = fit_own_model_weights(
+            (table.value - values).to_numpy(),
+            (table[f"{VALUE_PREFIX}model"] - values).to_numpy(),
+            self._group_points(table),
+        )
+        table = table.assign(own_model_weight=weights.cross_fitted)
+        for name, weighted in columns.items():
+            unweighted = table.pop(name)
+            table[weighted] = unweighted + weights.cross_fitted * (table[weighted] - unweighted)
+        return table, weights.weight
+
+    def _compute_change_interval(self, table: pd.DataFrame) -> list[float] | None:
+        """Compute the 95% interval of the model's RMSE minus the baseline's."""
+        groups = self._group_points(table)
+        if "reference" not in self.inputs.grids or len(np.unique(groups)) < MIN_GROUP_COUNT:
+            return None
+        intervals = compute_bootstrap_intervals(table, groups)
+        return intervals.loc["model", ["change_low", "change_high"]].tolist()
+
+    def _build_metrics(self, table: pd.DataFrame, is_refitted: bool) -> dict[str, Any]:
+        """Build the content of `ValidationScores` from the scored points."""
+        task = self.inputs.task
+        split = self.split
+        train_mask = self.get_train_mask(self.test_mask)
+        reference = self.inputs.grids.get("reference")
+        spacing_ratio = self.inputs.spec.lat.step / reference.spec.lat.step if reference else 1
+        return {
+            "split": split.name,
             "units": task.units,
-            "trained_on": int(train_mask.sum()),
-            "withheld": test_count,
-            "refitted": refitted,
-            "contamination": self.leakage_evidence,
-            "baseline": _MASKED_BASELINE if is_masked else None,
+            "folds": len(self._test_masks),
+            "trained_on": int((train_mask & split.is_ship_point).sum()),
+            "reference_cells": int((train_mask & ~split.is_ship_point).sum()),
+            "withheld": len(self.withheld_index),
+            "refitted": is_refitted,
+            "contamination": split.leakage_evidence,
+            "baseline": _MASKED_BASELINE if split.leakage_evidence else None,
+            "baseline_averaged": bool(spacing_ratio >= MIN_AVERAGING_RATIO),
             "scores": score_grids(table, task),
             "tables": compute_breakdowns(table, task),
+            "cruises": score_cruises(table, task),
             "change_interval": self._compute_change_interval(table),
         }
-        return replace(model, metrics=metrics, withheld=table)
 
     def run(self) -> Model:
-        """Fit the model to publish, with the scores of one that lacked the withheld points."""
+        """Fit the model to publish, with the scores of models that lacked the withheld points."""
         all_points = np.ones(len(self.points), bool)
-        if not self.test_mask.any():
-            return self.train(all_points)
-        refit = self.method.refit if self.validation.refit is None else self.validation.refit
-        train_mask = self.get_train_mask(self.test_mask)
-        scored = self._score(self.train(train_mask), train_mask, refit)
-        if not refit:
-            return scored
-        log.info("Fitting the model again, to all the points")
-        return replace(self.train(all_points), metrics=scored.metrics, withheld=scored.withheld)
+        if not self._test_masks:
+            model = self.train(all_points)
+            # Too few points were given for any to show that the model helps.
+            return _weight_own_model(model, 0.0) if self.split.is_enabled else model
+        tables = []
+        for test_mask in self._test_masks:
+            model = self.train(self.get_train_mask(test_mask))
+            unweighted = _weight_own_model(model, 0.0)
+            others = {} if unweighted is model else {_UNWEIGHTED: unweighted}
+            tables.append(self._score_fold(test_mask, model, **others))
+        table = pd.concat(tables).sort_index()
+        if self._should_refit:
+            log.info("Fitting the model again, to all the points")
+            model = self.train(all_points)
+        weight = None
+        if VALUE_PREFIX + _UNWEIGHTED in table:
+            table, weight = self._cross_fit_weight(table)
+            model = _weight_own_model(model, weight)
+        metrics = self._build_metrics(table, self._should_refit) | {"own_model_weight": weight}
+        return replace(model, metrics=metrics, withheld=table)
 
     def score_trained(self, model: Model) -> Model:
         """Score a trained model, with the withheld points hidden from the measurement layer."""
-        if not self.test_mask.any():
+        if not self._test_masks:
             return replace(model, metrics=None, withheld=None)
-        train_mask = self.get_train_mask(self.test_mask)
-        points = self._level(self.points[train_mask], model.method)
-        scored = self._score(replace(model, points=points), train_mask, refitted=False)
-        withheld = self.points[self.test_mask]
+        tables = []
+        for test_mask in self._test_masks:
+            points = self._level(self.points[self.get_train_mask(test_mask)], model.method)
+            tables.append(self._score_fold(test_mask, replace(model, points=points)))
+        table = pd.concat(tables).sort_index()
+        withheld = self.points.loc[self.withheld_index]
         tracks = withheld[withheld.origin == "track"]
         names = set()
         if len(tracks):
@@ -262,5 +287,5 @@ class HoldoutValidation:
             names |= set(tracks.cruise[frozen.index])
         if model.region.intersects(self.inputs.spec.region):
             names |= set(withheld.cruise[withheld.origin != "track"])
-        metrics = (scored.metrics or {}) | {"trained_cruises": sorted(names)}
-        return replace(model, metrics=metrics, withheld=scored.withheld)
+        metrics = self._build_metrics(table, False) | {"trained_cruises": sorted(names)}
+        return replace(model, metrics=metrics, withheld=table)

@@ -14,11 +14,13 @@ from oceangrid.numerics.jit import Array
 from oceangrid.parallel import overviews
 from oceangrid.parallel.executor import Executor, TaskFailure
 from oceangrid.storage.checksums import Checksum, find_size_faults, verify_checksum
-from oceangrid.storage.records import TileIndex, TileRecord
+from oceangrid.storage.records import GridChange, TileIndex, TileRecord
 from oceangrid.storage.versions import Version
 from oceangrid.storage.zarr_arrays import ArrayLayout, create_group, encode_shard
 
 CHUNK = 256  # side of the inner chunk, which a reader fetches for one cell
+
+type ChangeMeasure = Callable[[Mapping[str, Array]], GridChange]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class _TileTask:
     version: Version
     levels: list[_Level]
     tile_size: int
+    measure_change: ChangeMeasure | None
 
     def __call__(self, window: Window) -> TileRecord:
         key = self.compute_key(window)
@@ -108,7 +111,8 @@ class _TileTask:
                 shards[path] = Checksum.from_bytes(data, self.version.directory.is_s3)
                 if codes := layer.flag_codes:
                     code_counts[layer.name] = [int(np.count_nonzero(values == c)) for c in codes]
-        record = TileRecord(key=key, shards=shards, code_counts=code_counts)
+        change = self.measure_change(arrays) if self.measure_change else None
+        record = TileRecord(key=key, shards=shards, code_counts=code_counts, change=change)
         record.write(self.version.progress / f"{row}-{column}.json")
         return record
 
@@ -173,6 +177,7 @@ def write_grid(
     compute_layers: Callable[[Window], dict[str, Array]],
     compute_key: Callable[[Window], str],
     reusable_tiles: Mapping[str, ReusableTile],
+    measure_change: ChangeMeasure | None = None,
 ) -> TileIndex:
     """Write a version's grid, its overviews and its tile index.
 
@@ -192,6 +197,8 @@ def write_grid(
         Maps a window to a hash of all that its values depend on.
     reusable_tiles : mapping
         Tiles of earlier runs, by that hash.
+    measure_change : callable, optional
+        Maps a tile's layers to the `change` of its record.
 
     Returns
     -------
@@ -203,7 +210,9 @@ def write_grid(
     for level in levels:
         _create_level(version, level, layout)
     windows = list(layout.spec.window.split(size, size))
-    task = _TileTask(compute_layers, compute_key, reusable_tiles, version, levels, size)
+    task = _TileTask(
+        compute_layers, compute_key, reusable_tiles, version, levels, size, measure_change
+    )
     try:
         records = executor.map_items(task, windows, "Predicting tiles")
     except TaskFailure as failure:

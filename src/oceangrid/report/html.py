@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from oceangrid.report.text import describe_verdict
+from oceangrid.report.verdict import describe_verdict, rename_masked_baseline
 
 type Rows = list[dict[str, Any]]
 
@@ -57,18 +57,21 @@ def format_score_rows(rows: Rows, class_column: str | None = None) -> Rows:
 
 def format_overall_rows(validation: dict[str, Any] | None) -> Rows:
     """Format the main scores of each grid on all withheld points."""
-    scores_by_grid = validation["scores"] if validation else {}
+    scores_by_grid = rename_masked_baseline(validation)["scores"] if validation else {}
     return format_score_rows([{"grid": grid} | scores for grid, scores in scores_by_grid.items()])
 
 
 def render_summary_card(
-    title: str, properties: dict[str, Any], validation: dict[str, Any] | None
+    title: str,
+    properties: dict[str, Any],
+    validation: dict[str, Any] | None,
+    verdict: list[str] | None = None,
 ) -> str:
-    """Render the notebook representation of a model or a run."""
+    """Render the notebook representation of a model or a run. `verdict` replaces the default."""
     return render_template(
         "card.html",
         title=title,
         properties=properties,
         rows=format_overall_rows(validation),
-        verdict=describe_verdict(validation) if validation else [],
+        verdict=verdict or (describe_verdict(validation) if validation else []),
     )

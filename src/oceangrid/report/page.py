@@ -11,9 +11,10 @@ from oceangrid.grid.region import Region
 from oceangrid.report import page_plots
 from oceangrid.report.html import Rows, format_overall_rows, format_score_rows, render_template
 from oceangrid.report.svg import Plot
+from oceangrid.report.verdict import list_score_tables, mark_classes, rename_masked_baseline
 from oceangrid.schema import QualityFlag
 from oceangrid.tasks import BATHYMETRY, Task
-from oceangrid.validation.breakdown import build_score_table
+from oceangrid.validation.breakdown import get_baseline_name, get_predictions
 
 _MAX_CRUISE_COUNT = 20
 
@@ -128,28 +129,42 @@ class ReportPage:
     def _build_error_sections(self) -> list[Section]:
         if not self.validation or not self.validation["scores"]["model"]["n"]:
             return []
+        validation = rename_masked_baseline(self.validation)
+        units = self.task.units
         sections = []
-        table_label = f"Scores in {self.task.units}"
-        for name, rows in self.validation["tables"].items():
-            plots = [
-                page_plots.plot_metric_bars(pd.DataFrame(rows), metric, self.task.units)
-                for metric in ("rmse", "mae")
+        for name, rows in list_score_tables(validation).items():
+            class_column = next(iter(rows[0]))
+            marks = mark_classes(rows, units)
+            table = [
+                row | {"note": ", ".join(marks[row[class_column]]) * (row["grid"] == "model")}
+                for row in format_score_rows(rows, class_column)
             ]
-            tables = {table_label: format_score_rows(rows, class_column=next(iter(rows[0])))}
-            sections.append(Section(f"Error {name}", plots, tables))
+            plots = []
+            if name in validation["tables"]:
+                plots = [
+                    page_plots.plot_metric_bars(pd.DataFrame(rows), metric, units)
+                    for metric in ("rmse", "mae")
+                ]
+            else:
+                table.sort(key=lambda row: not marks[row[class_column]])
+            sections.append(Section(f"Error {name}", plots, {f"Scores in {units}": table}))
         if (withheld := self.withheld) is None:
             return sections
-        largest_tracks = withheld.track.value_counts().index[:_MAX_CRUISE_COUNT]
-        points = withheld[withheld.track.isin(largest_tracks)]
-        scores = build_score_table(points, self.task, points.track.rename("cruise"))
-        rows = scores.astype(object).where(scores.notna(), None).to_dict("records")
-        note = f"The cruises with the most withheld points, up to {_MAX_CRUISE_COUNT}."
-        tables = {table_label: format_score_rows(rows, "cruise")}
-        return [
-            *sections,
-            Section("Error by cruise", tables=tables, note=note),
-            Section("Histograms", page_plots.plot_error_histograms(withheld, self.task)),
+        histograms = Section("Histograms", page_plots.plot_error_histograms(withheld, self.task))
+        return [self._build_error_map_section(withheld), *sections, histograms]
+
+    def _build_error_map_section(self, withheld: pd.DataFrame) -> Section:
+        errors = {name: grid - withheld.value for name, grid in get_predictions(withheld).items()}
+        panels = {"model − ship": errors["model"]}
+        note = "The model that predicted each point had not seen it."
+        if name := get_baseline_name(errors):
+            panels[f"|model error| − |{name} error|"] = errors["model"].abs() - errors[name].abs()
+            note += f" In the second map, red is where the model is worse than the {name}."
+        plots = [
+            page_plots.plot_error_map(withheld, values, f"{title} ({self.task.units})", self.region)
+            for title, values in panels.items()
         ]
+        return Section("Errors at the withheld points", plots, note=note)
 
     def _build_model_section(self) -> Section:
         plots = [page_plots.plot_training_curves(*entry) for entry in self.histories.items()]

@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from oceangrid.grid.region import Region
 from oceangrid.grid.xarray_adapter import to_lazy_grid
+from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import wrap_longitude
 from oceangrid.report import chart_data
 from oceangrid.report.colors import build_color_scale, compute_aspect, render_grid
@@ -25,6 +26,8 @@ _CHART_WIDTH = 390
 _CHART_HEIGHT = 220
 _HEADROOM = 1.05
 _COLORS = [str(color) for color in TABLEAU_COLORS.values()]
+_ERROR_MARKER_SHAPE = (4, 4)  # pixels
+_ERROR_MAP_BACKGROUND = (150, 155, 160, 255)  # an error of zero is white
 _RARE_CLASS_FRACTION = 0.03  # points of a rarer class are drawn larger
 
 
@@ -58,22 +61,45 @@ def plot_grid_map(grid: xr.DataArray, title: str, kind: str) -> Plot:
     return plot
 
 
+def _bin_points(
+    points: pd.DataFrame, plot: Plot, region: Region, weights: pd.Series | None = None
+) -> Array:
+    """Sum the `weights` of the points, or count them, in each pixel of a map."""
+    lon = wrap_longitude(points.lon, region.centre)
+    bins = [int(plot.y.length), int(plot.x.length)]
+    limits = [region.bounds[2:], region.bounds[:2]]
+    return np.histogram2d(points.lat, lon, bins, limits, weights=weights)[0]
+
+
 def plot_point_map(
     points: pd.DataFrame, classes: pd.Series, class_counts: pd.Series, region: Region
 ) -> Plot:
     """Map a subsample of points by class, in the order of `class_counts`, the last on top."""
     plot = _create_map("tracks and flags", region)
-    lon = wrap_longitude(points.lon, region.centre)
-    bins = [int(plot.y.length), int(plot.x.length)]
-    pixels = np.zeros((*bins, 4), np.uint8)
+    pixels = np.zeros((int(plot.y.length), int(plot.x.length), 4), np.uint8)
     for index, (name, count) in enumerate(class_counts.items()):
-        is_member = (classes == name).to_numpy()
-        limits = [region.bounds[2:], region.bounds[:2]]
-        is_occupied = np.histogram2d(points.lat[is_member], lon[is_member], bins, limits)[0] > 0
+        is_occupied = _bin_points(points[(classes == name).to_numpy()], plot, region) > 0
         side = 2 if count > _RARE_CLASS_FRACTION * class_counts.sum() else 5
         pixels[ndimage.maximum_filter(is_occupied, side)] = 255 * to_rgba_array(_get_color(index))
         plot.legend[f"{name} ({count:,})"] = _get_color(index)
     plot.image = encode_image(pixels, "png")
+    return plot
+
+
+def plot_error_map(points: pd.DataFrame, errors: pd.Series, title: str, region: Region) -> Plot:
+    """Map `points`, coloured by the mean of their signed `errors` in each pixel's neighbourhood."""
+    plot = _create_map(title, region)
+    errors = errors.dropna()
+    points = points.loc[errors.index]
+    sums, counts = (
+        ndimage.convolve(_bin_points(points, plot, region, weights), np.ones(_ERROR_MARKER_SHAPE))
+        for weights in (errors, None)
+    )
+    colors = build_color_scale(xr.DataArray(errors.to_numpy()), "signed")
+    pixels = colors.to_rgba(sums / np.maximum(counts, 1), bytes=True)
+    pixels[counts == 0] = _ERROR_MAP_BACKGROUND
+    plot.image = encode_image(pixels, "png")
+    plot.color_bar = _build_color_bar(colors, plot.y.length)
     return plot
 
 

@@ -1,6 +1,8 @@
 """The JSON records of an output. Field aliases are the stored keys."""
 
 import json
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,6 +13,7 @@ from oceangrid.storage.checksums import Checksums
 from oceangrid.storage.path import StoragePath, encode_json
 
 FORMAT = 3
+_OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)  # a key that format 3 added
 
 
 class DamagedRecordError(OutputError):
@@ -120,6 +123,45 @@ class LatestPointer(Record):
     promotion: Promotion | None = None
 
 
+class GridChange(Record):
+    """The sea cells of a tile or a grid, and their differences from the reference.
+
+    `ship_count` cells have the job's ship data, and `reference_count` the reference's soundings.
+    `square_sum` and `largest` are of the differences in `changed_count` cells, in m or mGal.
+    """
+
+    sea_count: int
+    ship_count: int
+    reference_count: int
+    changed_count: int
+    square_sum: float
+    largest: float
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        """Return the statistics of the union of disjoint `parts`."""
+        sums = {name: sum(getattr(part, name) for part in parts) for name in cls.model_fields}
+        return cls(**sums | {"largest": max(part.largest for part in parts)})
+
+    @property
+    def rms(self) -> float:
+        """The RMS difference in the changed cells."""
+        return math.sqrt(self.square_sum / max(self.changed_count, 1))
+
+
+class ReferenceEffect(Record):
+    """What a version did to its reference.
+
+    `change` is in `units`, and is None if a tile of an earlier format was reused. `shift_m` is
+    east and north. `expected_ratio` is the RMSE over the reference's in the prior's hindcast.
+    """
+
+    units: str
+    change: GridChange | None
+    shift_m: tuple[float, float]
+    expected_ratio: float | None
+
+
 class TileRecord(Record):
     """One finished tile: a file in progress/, and then an entry of tiles.json.
 
@@ -131,6 +173,7 @@ class TileRecord(Record):
     shards: Checksums
     code_counts: Annotated[dict[str, list[int]], Field(alias="counts")]
     is_reused: Annotated[bool, Field(alias="reused")] = False
+    change: Annotated[GridChange | None, _OMITTED_IF_NONE] = None
 
 
 class TileIndex(Record):
@@ -171,10 +214,12 @@ class GridScores(Record):
 class ValidationScores(Record):
     """Scores on withheld points.
 
-    `scores` is by grid name, such as "model" and "reference". `change_interval` is the 95%
-    bootstrap interval of the model's RMSE minus the reference's, in `units`. `baseline` says how
-    the reference was masked. `trained_cruises` names the scored cruises that the model was
-    trained on.
+    `scores` is by grid name: "model", and a baseline. That is "reference", or "masked reference"
+    if the reference contains the points (in format 2, "reference" too); `baseline` then says how
+    it was masked. `change_interval` is the 95% bootstrap interval of the model's RMSE minus the
+    baseline's, in `units`; None with too few blocks or cruises. `train_count` and
+    `reference_cell_count` are of the first fold. `trained_cruises` names the scored cruises that
+    the model was trained on.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -190,6 +235,8 @@ class ValidationScores(Record):
     change_interval: tuple[float, float] | None = None
     baseline: str | None = None
     trained_cruises: list[str] | None = None
+    fold_count: Annotated[int, Field(alias="folds")] = 1
+    reference_cell_count: Annotated[int, Field(alias="reference_cells")] = 0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the keys that were stored, and no defaults for the others."""
@@ -214,7 +261,8 @@ class Manifest(Record):
 
     `fingerprint` hashes the job; `training_fingerprint` all of it that a model depends on, apart
     from the tracks. `grid_digests` hash each input grid's content (in format 1, its metadata).
-    `files` has every file but the shards, which tiles.json has.
+    `files` has every file but the shards, which tiles.json has. `effect` is None without a
+    reference.
     """
 
     format: int = FORMAT
@@ -235,6 +283,8 @@ class Manifest(Record):
     cell_counts: Annotated[dict[str, int], Field(alias="cells")]
     tile_counts: Annotated[dict[str, int], Field(alias="tiles")]
     hold_reason: Annotated[str | None, Field(alias="held_back")]
+    unscored_reason: Annotated[str | None, Field(alias="unscored"), _OMITTED_IF_NONE] = None
+    effect: Annotated[ReferenceEffect | None, _OMITTED_IF_NONE] = None
     changes: list[str] = []
     files: Checksums = {}
 

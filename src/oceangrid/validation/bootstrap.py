@@ -7,6 +7,7 @@ from oceangrid.numerics.jit import Array
 from oceangrid.validation.breakdown import get_predictions
 
 RESAMPLE_COUNT = 1000
+MIN_GROUP_COUNT = 5  # a bootstrap over fewer blocks or cruises understates chance
 _MAX_GROUP_COUNT = 5000
 
 

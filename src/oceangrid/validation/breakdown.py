@@ -5,6 +5,7 @@ point, and optionally `depth`, `curvature`, `zone` and `edited`. A grid's predic
 `VALUE_PREFIX + name`, and its 95% half-widths, if any, in `HALF_WIDTH_PREFIX + name`.
 """
 
+from collections.abc import Collection
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +17,18 @@ from oceangrid.validation.metrics import Scores, compute_scores
 
 VALUE_PREFIX = "grid:"
 HALF_WIDTH_PREFIX = "uncertainty:"
+MASKED_REFERENCE = "masked reference"  # the stand-in for a reference that contains the points
 DISTANCE_EDGES_KM = (0, 2, 5, 10, 20, np.inf)  # from the nearest training point
 DEPTH_EDGES_METRES = (-np.inf, 1000, 2000, 3000, 4000, np.inf)  # for gravity
 _DEPTH_LABELS = ["to 1000 m", "1000-2000 m", "2000-3000 m", "3000-4000 m", "over 4000 m"]
+_MAX_CRUISE_COUNT = 40
 
 type ScoreRows = list[dict[str, Any]]
+
+
+def get_baseline_name(grid_names: Collection[str]) -> str | None:
+    """Return the grid that the model is compared with: the reference, its stand-in or None."""
+    return next((name for name in ("reference", MASKED_REFERENCE) if name in grid_names), None)
 
 
 def get_predictions(withheld: pd.DataFrame) -> dict[str, pd.Series]:
@@ -89,6 +97,15 @@ def compute_breakdowns(withheld: pd.DataFrame, task: Task) -> dict[str, ScoreRow
         f"by {name}": _build_score_rows(withheld, task, classes.rename(name))
         for name, classes in classifications.items()
     }
+
+
+def score_cruises(withheld: pd.DataFrame, task: Task) -> ScoreRows:
+    """Score the cruises that contribute most to the model's squared error."""
+    square_sums = ((withheld[f"{VALUE_PREFIX}model"] - withheld.value) ** 2).groupby(
+        withheld.cruise
+    )
+    points = withheld[withheld.cruise.isin(square_sums.sum().nlargest(_MAX_CRUISE_COUNT).index)]
+    return _build_score_rows(points, task, points.cruise)
 
 
 def label_quartiles(values: pd.Series) -> pd.Series:

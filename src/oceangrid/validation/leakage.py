@@ -15,6 +15,7 @@ from oceangrid.tasks import BATHYMETRY, Task
 # Residual detail ratios. An independent reference leaves nearly all of the finest detail.
 _MAX_LEAKED_RATIO = 0.7
 _MIN_INDEPENDENT_RATIO = 0.9
+_MIN_ASSIMILATED_FRACTION = 0.8  # of a track in measured cells; a new one only crosses them
 _NEIGHBOUR_COUNT = 6
 _MAX_NEIGHBOUR_KM = 8.0
 _MIN_PROBE_COUNT = 30
@@ -25,27 +26,30 @@ def detect_leakage(medians: pd.DataFrame, task: Task, grids: Mapping[str, LazyGr
     """Describe the evidence that the reference holds these block medians; None if there is none."""
     if task != BATHYMETRY or "reference" not in grids or medians.empty:
         return None
-    if "tid" in grids and (
-        fraction := is_measured_at(grids["tid"], medians.lon, medians.lat).mean()
-    ):
+    if fraction := find_measured_points(medians, grids).mean():
         return f"its TID grid marks {fraction:.0%} of the soundings' cells as measured"
     if (ratio := compute_residual_detail_ratio(medians)) < _MAX_LEAKED_RATIO:
         return f"it has {1 - ratio:.0%} of the ships' finest detail, which gravity cannot give"
     return None
 
 
-def find_assimilated_points(
-    points: pd.DataFrame, medians: pd.DataFrame, grids: Mapping[str, LazyGrid]
-) -> Array:
-    """Mark the points that a compiled reference holds: by TID, or all but plainly new tracks."""
-    if "tid" in grids and (mask := is_measured_at(grids["tid"], points.lon, points.lat)).any():
-        return mask
-    new_tracks = [
-        name
+def list_new_tracks(medians: pd.DataFrame, grids: Mapping[str, LazyGrid]) -> list[str]:
+    """List the tracks that a compiled reference plainly lacks: by TID, or else by their detail."""
+    if (is_measured := find_measured_points(medians, grids)).any():
+        fractions = pd.Series(is_measured).groupby(medians.track.to_numpy()).mean()
+        return list(fractions.index[fractions < _MIN_ASSIMILATED_FRACTION])
+    return [
+        str(name)
         for name, track in medians.groupby("track")
         if compute_residual_detail_ratio(track) > _MIN_INDEPENDENT_RATIO
     ]
-    return ~points.track.isin(new_tracks).to_numpy()
+
+
+def find_measured_points(points: pd.DataFrame, grids: Mapping[str, LazyGrid]) -> Array:
+    """Mark the points in cells that the reference's TID grid, if any, marks as measured."""
+    if "tid" not in grids:
+        return np.zeros(len(points), bool)
+    return is_measured_at(grids["tid"], points.lon, points.lat)
 
 
 def compute_residual_detail_ratio(medians: pd.DataFrame) -> float:

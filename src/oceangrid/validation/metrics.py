@@ -1,11 +1,58 @@
 """Scores of predictions against measurements."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from oceangrid.numerics.jit import Array
 from oceangrid.tasks import GRAVITY, Task
 
 type Scores = dict[str, float | None]
+
+DECIMAL_COUNTS = {"m": 1, "mGal": 2}
+MIN_POINT_COUNT = 30  # scores on fewer points support no conclusion
+_RELATIVE_RESOLUTION = 0.0005
+
+
+def get_resolution(units: str) -> float:
+    """Return half of the last printed decimal: 0.05 m or 0.005 mGal."""
+    return 0.5 * 10.0 ** -DECIMAL_COUNTS[units]
+
+
+@dataclass(frozen=True)
+class RmseChange:
+    """The RMSE of a model and of a baseline on the same points, in `units` ("m" or "mGal")."""
+
+    model_rmse: float
+    baseline_rmse: float
+    units: str
+
+    @property
+    def difference(self) -> float:
+        """The model's RMSE minus the baseline's, in `units`."""
+        return self.model_rmse - self.baseline_rmse
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether the difference is within the resolution, or within 0.05% of the baseline."""
+        tolerance = max(get_resolution(self.units), _RELATIVE_RESOLUTION * self.baseline_rmse)
+        return abs(self.difference) <= tolerance
+
+    def exceeds_margin(self, margin: float) -> bool:
+        """Return whether the model is worse by more than `margin`, a fraction, and rounding."""
+        return self.difference > margin * self.baseline_rmse and not self.is_negligible
+
+    def format_magnitude(self) -> str:
+        """Format |difference| as a percentage, or in `units` if the baseline rounds to zero."""
+        if self.baseline_rmse <= get_resolution(self.units):
+            return f"{abs(self.difference):.{DECIMAL_COUNTS[self.units]}f} {self.units}"
+        return f"{abs(self.difference) / self.baseline_rmse:.1%}"
+
+    def format_signed(self) -> str:
+        """Format the difference with its sign, or as "no different" if it is negligible."""
+        if self.is_negligible:
+            return "no different"
+        return ("+" if self.difference > 0 else "-") + self.format_magnitude()
 
 
 def compute_scores(predicted: Array, measured: Array, task: Task) -> Scores:

@@ -54,23 +54,33 @@ def assign_folds(groups: Array, fold_count: int, seed: int) -> Array:
     return group_folds[groups]
 
 
-def select_holdout_mask(
+def list_holdout_masks(
     points: pd.DataFrame, split: str, fraction: float, seed: int, block_km: float = BLOCK_KM
-) -> Array:
-    """Mask about `fraction` of the points; none if they form a single group.
+) -> list[Array]:
+    """List disjoint masks of about `fraction` of the points each; none if they form one group.
 
-    The "stratified" split draws that fraction at random from each `stratum`.
+    The mask whose size is closest to `fraction` is first. The random splits give a single mask,
+    and "stratified" draws it from each `stratum`.
     """
     if split in ("stratified", "random"):
         is_stratified = split == "stratified" and "stratum" in points
         keys = pd.Series(np.random.default_rng(seed).random(len(points)))
         strata = keys.groupby(points.stratum.to_numpy() if is_stratified else np.zeros(len(points)))
-        return (strata.rank() <= (fraction * strata.transform("size")).round()).to_numpy()
+        mask = (strata.rank() <= (fraction * strata.transform("size")).round()).to_numpy()
+        return [mask] if mask.any() else []
     fold_count = round(1 / fraction)
     folds = assign_folds(split_into_groups(points, split, fold_count, block_km), fold_count, seed)
-    # Few, unequal groups give unequal folds: use the fold whose size is closest to `fraction`.
     fold_sizes = np.bincount(folds)
-    return (folds == abs(fold_sizes - fraction * len(points)).argmin()) & (len(fold_sizes) > 1)
+    order = np.argsort(abs(fold_sizes - fraction * len(points)), kind="stable")
+    return [folds == fold for fold in order if 0 < fold_sizes[fold] < len(points)]
+
+
+def select_holdout_mask(
+    points: pd.DataFrame, split: str, fraction: float, seed: int, block_km: float = BLOCK_KM
+) -> Array:
+    """Return the first of `list_holdout_masks`, or a mask of no points."""
+    masks = list_holdout_masks(points, split, fraction, seed, block_km)
+    return masks[0] if masks else np.zeros(len(points), bool)
 
 
 def subsample_spatial_blocks(points: pd.DataFrame, max_count: int, seed: int) -> Array:

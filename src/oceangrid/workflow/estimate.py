@@ -39,12 +39,16 @@ def measure_cpu_time_ratio() -> float:
     return min(timeit.repeat(run_benchmark, number=1, repeat=7)) / REFERENCE_BENCHMARK_SECONDS
 
 
+def _is_scored(plan: JobPlan) -> bool:
+    return plan.recipe.validation.split != "none" and bool(plan.track_loader.files)
+
+
 def _count_fits(plan: JobPlan) -> float:
     """Return the training cost in fits to all points. A fit for validation counts as 0.9."""
     validation = plan.recipe.validation
     if plan.trained:
         return 0.0
-    if validation.split == "none":
+    if not _is_scored(plan):
         return 1.0
     return 0.9 + (plan.method.refit if validation.refit is None else validation.refit)
 
@@ -80,7 +84,7 @@ def estimate_job_cost(plan: JobPlan, point_count: int, core_count: int) -> dict[
         STARTUP_SECONDS
         + ingested_count * SECONDS_PER_INGESTED_CELL
         + (not plan.trained) * TORCH_IMPORT_SECONDS
-        + (plan.recipe.validation.split != "none") * SCORING_SECONDS
+        + _is_scored(plan) * SCORING_SECONDS
         + _count_fits(plan) * cost.fit
         + tile_seconds / min(core_count, plan.tile_count)
         + point_count * SECONDS_PER_POINT / min(core_count, partition_count)

@@ -7,9 +7,10 @@ from typing import Any
 
 from oceangrid.errors import InputError, format_truncated_list
 from oceangrid.model.metadata import Source
+from oceangrid.numerics.sphere import KM_PER_DEGREE, compute_longitude_scale
 from oceangrid.progress import log
 from oceangrid.storage.checksums import compute_checksums
-from oceangrid.storage.records import Manifest, TileIndex
+from oceangrid.storage.records import GridChange, Manifest, ReferenceEffect, TileIndex
 from oceangrid.version import __version__
 from oceangrid.workflow.fingerprints import get_portable_settings
 from oceangrid.workflow.release import ScoredVersion, evaluate_release_gate
@@ -40,6 +41,8 @@ def build_manifest(run: RunState) -> None:
         cell_counts=_count_cells(run.tile_index),
         tile_counts={"computed": len(tiles) - reused_count, "reused": reused_count},
         hold_reason=None,
+        unscored_reason=None if run.validation else _explain_missing_scores(run),
+        effect=_build_reference_effect(run),
     )
     hold_reason = None
     # A rebuild of the published job replaces a damaged version that was already accepted.
@@ -49,6 +52,32 @@ def build_manifest(run: RunState) -> None:
         hold_reason = evaluate_release_gate(plan.recipe.release, candidate, latest)
     changes = list_changes(manifest, parent)
     run.manifest = manifest.model_copy(update={"hold_reason": hold_reason, "changes": changes})
+
+
+def _explain_missing_scores(run: RunState) -> str:
+    if not run.plan.track_loader.files:
+        if run.inputs.reference_source:
+            return "the job's only measurements are those that the reference already contains"
+        return "the job has no ship data"
+    if run.plan.recipe.validation.split == "none":
+        return 'split = "none" withholds no ship data'
+    return "the region has too few ship points for any to be withheld"
+
+
+def _build_reference_effect(run: RunState) -> ReferenceEffect | None:
+    if "reference" not in run.inputs.grids:
+        return None
+    tiles = run.tile_index.tiles
+    changes = [tile.change for tile in tiles if tile.change]
+    parameters = run.model.state.parameters
+    east, north = (1000 * KM_PER_DEGREE * degrees for degrees in parameters.get_reference_shift())
+    region = run.inputs.spec.region
+    return ReferenceEffect(
+        units=run.inputs.task.units,
+        change=GridChange.combine(changes) if len(changes) == len(tiles) else None,
+        shift_m=(east / float(compute_longitude_scale((region.south + region.north) / 2)), north),
+        expected_ratio=parameters.get_expected_ratio(),
+    )
 
 
 def _count_cells(index: TileIndex) -> dict[str, int]:

@@ -5,6 +5,7 @@ from functools import partial
 from oceangrid.model import metadata
 from oceangrid.parallel.tile_writer import GridLayout, ReusableTile, find_reusable_tiles, write_grid
 from oceangrid.storage.path import compute_digest
+from oceangrid.validation.grid_change import measure_tile_change
 from oceangrid.version import __version__
 from oceangrid.workflow.fingerprints import get_portable_settings
 from oceangrid.workflow.history import OutputHistory
@@ -22,8 +23,9 @@ def predict_tiles(run: RunState) -> None:
     layout = GridLayout(plan.spec, metadata.list_layers(task), plan.tile_size, attrs)
     compute_key = partial(predictor.compute_tile_key, _compute_shared_key(run, layout))
     reusable_tiles = _find_earlier_tiles(plan.history)
+    measure_change = partial(measure_tile_change, task) if "reference" in run.inputs.grids else None
     run.tile_index = write_grid(
-        executor, run.version, layout, predictor, compute_key, reusable_tiles
+        executor, run.version, layout, predictor, compute_key, reusable_tiles, measure_change
     )
     run.version.item.write_json(metadata.build_stac_item(run.version, attrs, plan.spec.region))
 

@@ -10,8 +10,8 @@ from oceangrid.model.track_summary import summarise_tracks
 from oceangrid.parallel import overviews
 from oceangrid.parallel.executor import Executor
 from oceangrid.report.html import Rows
-from oceangrid.report.text import SPLIT_DESCRIPTIONS, describe_verdict
-from oceangrid.storage.records import TileIndex
+from oceangrid.report.verdict import SPLIT_DESCRIPTIONS, describe_verdict, describe_version
+from oceangrid.storage.records import TileIndex, ValidationScores
 from oceangrid.storage.tables import read_optional_table
 from oceangrid.storage.versions import Version
 from oceangrid.storage.zarr_arrays import StoredArray, open_dataset
@@ -91,15 +91,11 @@ def _list_provenance(run: RunState) -> dict[str, str]:
 
 def _describe_outcome(run: RunState) -> list[str]:
     model = run.model
-    if run.validation is None:
-        sentences = [
-            "Not scored: no ship data was withheld, so nothing shows whether this is better."
-        ]
-        if model.metrics:
-            sentences.append(f"The model was scored where it was trained, on {model.region}:")
-            sentences += describe_verdict(model.metrics)
-        return sentences
-    sentences = describe_verdict(run.validation.to_dict())
+    validation = run.validation.to_dict() if run.validation else None
+    sentences = describe_version(run.manifest.to_dict() | {"validation": validation})
+    if validation is None and model.metrics:
+        sentences.append(f"The model was scored where it was trained, on {model.region}:")
+        sentences += describe_verdict(model.metrics)
     if run.manifest.hold_reason:
         sentences.append(f"This version is held back: {run.manifest.hold_reason}.")
     return sentences
@@ -147,19 +143,24 @@ def _describe_methods(run: RunState) -> str:
         sentences.append(f"The model was trained earlier, on {model.region}, and was not changed.")
     sentences.append(model.method.describe_fit(model.state))
     if validation := run.validation:
-        withheld = (
-            f"{validation.withheld_count:,} points withheld {SPLIT_DESCRIPTIONS[validation.split]}"
-        )
-        if manifest.model_source:
-            sentences.append(f"It was scored on {withheld}, which were hidden from its inputs.")
-        else:
-            sentences.append(
-                f"A model fitted to {validation.train_count:,} points was scored on {withheld}. "
-                "The published model "
-                + (
-                    "was then fitted again, with those too."
-                    if validation.is_refitted
-                    else "is that one."
-                )
-            )
+        sentences.append(_describe_scoring(validation, bool(manifest.model_source)))
     return " ".join(sentences)
+
+
+def _describe_scoring(validation: ValidationScores, is_reused: bool) -> str:
+    withheld = (
+        f"{validation.withheld_count:,} ship points withheld {SPLIT_DESCRIPTIONS[validation.split]}"
+    )
+    if validation.fold_count > 1:
+        withheld += f", in {validation.fold_count} folds"
+    if is_reused:
+        return f"It was scored on {withheld}, which were hidden from its inputs."
+    training_data = f"{validation.train_count:,} other ship points"
+    if cell_count := validation.reference_cell_count:
+        training_data += f" and a sample of {cell_count:,} of the reference's measured cells"
+    model = "The first fold's model" if validation.fold_count > 1 else "That model"
+    published = "was then fitted to all the points" if validation.is_refitted else "is that one"
+    return (
+        f"A model was scored on {withheld}. {model} was fitted to {training_data}. "
+        f"The published model {published}."
+    )

@@ -14,6 +14,7 @@ from oceangrid.parallel import cluster
 from oceangrid.progress import log, show_progress
 from oceangrid.report.html import render_summary_card
 from oceangrid.report.text import describe_plan, describe_run
+from oceangrid.report.verdict import describe_version
 from oceangrid.storage.records import Manifest, Metrics
 from oceangrid.storage.versions import Version
 from oceangrid.workflow.estimate import estimate_job_cost
@@ -59,6 +60,11 @@ class Result:
         The numbers of "computed" and "reused" tiles.
     held_back : str or None
         The gate's reason, if `status` is "held-back".
+    unscored : str or None
+        Why `validation` is None.
+    effect : dict or None
+        What the version did to the reference, if there is one: the "change" of its sea cells, its
+        "shift_m" east and north, and the "expected_ratio" of the RMSEs in the prior's hindcast.
     """
 
     status: Status
@@ -69,6 +75,8 @@ class Result:
     changes: list[str] = field(default_factory=list)
     tiles: dict[str, int] = field(default_factory=dict)
     held_back: str | None = None
+    unscored: str | None = None
+    effect: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return describe_run(asdict(self))
@@ -76,7 +84,9 @@ class Result:
     def _repr_html_(self) -> str:
         rows = {"output": self.output, "version": self.version, "held back": self.held_back}
         rows |= {"changes": "; ".join(self.changes), "size": describe_plan(self.plan)}
-        return render_summary_card(f"oceangrid run: {self.status}", rows, self.validation)
+        verdict = [] if self.status == "dry-run" else describe_version(asdict(self))
+        title = f"oceangrid run: {self.status}"
+        return render_summary_card(title, rows, self.validation, verdict)
 
 
 def run(
@@ -220,4 +230,6 @@ def _conclude_run(plan: JobPlan, version: Version, status: Status) -> Result:
         changes=manifest.changes,
         tiles=manifest.tile_counts,
         held_back=manifest.hold_reason if status == "held-back" else None,
+        unscored=manifest.unscored_reason,
+        effect=manifest.effect.to_dict() if manifest.effect else None,
     )
