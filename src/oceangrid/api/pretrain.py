@@ -130,8 +130,8 @@ def pretrain(
     scratch : str or path, optional
         A directory or URL that the workers can reach, for about 2 MB per pair.
     **settings
-        `epochs` (20), `pairs` per block of 5° (12), `batch` (8), `learning_rate` (0.0015),
-        `weight_decay` (0.05), `seed` (0) and `device` ("auto").
+        `epochs` (12), `pairs` per block of 5° (12), `batch` (8), `learning_rate` (0.003),
+        `weight_decay` (0.1), `seed` (0) and `device` ("auto").
 
     Returns
     -------

@@ -266,6 +266,8 @@ def vary_pair(pair: TrainingPair, generator: Generator) -> TrainingPair:
         bias = generator.normal() + 0.3 * simulate_smooth_noise(generator, BLOCK_SIDE / 8)
         reference = reference * (1 + draw_log_uniform(generator, 0.005, 0.05) * bias)
         pair = replace(pair, compiled_coverage=0 * pair.compiled_coverage, has_tid=False)
+    if generator.random() < 0.5:  # on a coarse output, any sounding covers its whole cell
+        pair = replace(pair, survey_coverage=np.ceil(pair.survey_coverage))
     return replace(
         pair,
         reference=gain * reference,

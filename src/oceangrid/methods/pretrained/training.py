@@ -26,7 +26,6 @@ from oceangrid.methods.pretrained.network import (
 from oceangrid.methods.pretrained.prior import Prior, PriorRecord, encode_weights
 from oceangrid.methods.pretrained.samples import PAIR_SCHEDULE, SampleRequest, open_samples
 from oceangrid.methods.pretrained.settings import PretrainSettings
-from oceangrid.methods.training.adamw import FunctionalAdamW
 from oceangrid.methods.training.dataset import Batch, SampleStream
 from oceangrid.methods.training.devices import find_device
 from oceangrid.methods.training.loop import (
@@ -35,6 +34,7 @@ from oceangrid.methods.training.loop import (
     seed_training,
     train_network,
 )
+from oceangrid.methods.training.muon import Muon
 from oceangrid.parallel.executor import Workspace
 from oceangrid.progress import log
 
@@ -188,11 +188,13 @@ class _Validation:
 def _fit_network(
     stream: SampleStream, validation: _Validation, settings: PretrainSettings
 ) -> PriorNetwork:
-    """Train with AdamW, whose rate rises and then falls linearly."""
+    """Train with Muon, whose rate rises and then falls linearly."""
     device = validation.device
     network = PriorNetwork(settings.seed).to(device)
-    group = {"params": list(network.parameters()), "weight_decay": settings.weight_decay}
-    optimiser = FunctionalAdamW([group], betas=(0.9, 0.99))
+    weights = dict(network.weights)
+    kernels = [weights.pop(name) for name in list(weights) if weights[name].shape[-2:] == (3, 3)]
+    group = {"params": list(weights.values()), "weight_decay": settings.weight_decay}
+    optimiser = Muon(kernels, group)
     step_count = settings.epochs * math.ceil(stream.size / settings.batch)
     steps = iter(range(1, step_count + 1))
     epochs = iter(range(1, settings.epochs + 1))
