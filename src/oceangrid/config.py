@@ -34,6 +34,7 @@ from oceangrid.methods.registry import DEFAULT, find_method
 from oceangrid.storage.path import StoragePath, redact_secrets
 from oceangrid.tasks import ROLES, Task, find_task
 from oceangrid.tracks.screening import ScreeningConfig
+from oceangrid.validation.breakdown import MASKED_REFERENCE
 from oceangrid.validation.splits import BLOCK_KM, Split
 
 MAX_RECIPE_BYTES = 10_000_000
@@ -347,7 +348,9 @@ class Recipe(Section):
             raise RecipeError("Workers would see credentials in that URL. Use the environment.")
         if self.release and self.validation.split == "none":
             raise RecipeError('[release] goes by scores, so `split` cannot be "none".')
-        if taken := {"model", "model unsmoothed", "reference"} & set(self.compare):
+        if taken := {"model", "model unsmoothed", "reference", MASKED_REFERENCE} & set(
+            self.compare
+        ):
             raise RecipeError(f"[compare] cannot name a grid {taken.pop()!r}: the scores use that.")
         return self
 

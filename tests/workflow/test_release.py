@@ -33,9 +33,11 @@ def build_scores(rmse, reference_rmse, interval, **keys):
     )
 
 
-def build_version(directory, validation, model_digest="a", split="blocks", reference_digest="r"):
+def build_version(
+    directory, validation, model_digest="a", split="blocks", reference_digest="r", spacing="1m"
+):
     manifest = SimpleNamespace(
-        recipe={"validation": {"split": split, "block_km": 50.0}},
+        recipe={"validation": {"split": split, "block_km": 50.0}, "spacing": spacing},
         model_digest=model_digest,
         grid_digests={"reference": reference_digest},
     )
@@ -90,6 +92,13 @@ def test_gate_against_reference(tmp_path, rmse, reference_rmse, interval, margin
     assert reason is None if expected is None else expected in reason
 
 
+@pytest.mark.parametrize(("rmse", "is_held_back"), [(135, False), (230, True)])
+def test_gate_allows_for_the_relief_within_coarse_cells(tmp_path, rmse, is_held_back):
+    validation = build_scores(rmse, 100, (rmse - 110, rmse - 90), subcell_rms=100)
+    reason = evaluate_release_gate(None, build_version(tmp_path, validation), None)
+    assert bool(reason) == is_held_back
+
+
 @pytest.mark.parametrize(
     "blocks", [range(12), range(4, 16), range(30, 42)], ids=["same", "overlapping", "disjoint"]
 )
@@ -135,6 +144,7 @@ def test_gate_passes_equal_models_that_withhold_different_points(tmp_path):
     [
         (range(12), {"trained_cruises": ["a"], "manifest_keys": {"model_digest": "frozen"}}),
         (range(12), {"manifest_keys": {"split": "random"}}),
+        (range(12), {"manifest_keys": {"spacing": "15s"}}),
         (range(12), {"contamination": "the TID grid marks them as measured"}),
         (range(30, 42), {"manifest_keys": {"reference_digest": "a worse reference"}}),
     ],

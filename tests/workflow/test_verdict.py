@@ -11,8 +11,7 @@ from oceangrid.model.training import HoldoutValidation
 
 UNTESTED = "The gain over the reference cannot be tested here."
 REGION = [-30.8, -29.2, -0.8, 0.8]
-SCORED = {"split": "blocks"}
-KRIGING = {"method": "kriging"}
+SCORED = {"split": "blocks", "folds": 3}
 
 
 def write_grid(directory, name, grid):
@@ -70,7 +69,7 @@ def test_job_with_only_a_tid_grid_is_fitted_once_and_claims_no_gain(
 @pytest.mark.parametrize("roles", [["reference"], ["reference", "tid"]], ids="+".join)
 def test_masked_refill_is_named_as_a_stand_in(job, compiled_grids, roles):
     grids = {role: compiled_grids[role] for role in roles}
-    result = job.run(grids=grids, model=KRIGING, validation=SCORED)
+    result = job.run(region=REGION, grids=job.grids | grids, validation=SCORED)
     validation = result.validation
     assert list(validation["scores"]) == ["masked reference", "model"]
     rows = [row for table in validation["tables"].values() for row in table]
@@ -89,8 +88,11 @@ def test_masked_refill_is_named_as_a_stand_in(job, compiled_grids, roles):
 def test_new_soundings_are_scored_against_the_real_reference(
     job, seafloor, compiled_grids, tmp_path
 ):
-    tracks = write_tracks(tmp_path, seafloor.simulate_cruises(22))
-    result = job.run(grids=compiled_grids, tracks=tracks, model=KRIGING, validation=SCORED)
+    points = seafloor.simulate_cruises(24)
+    tracks = write_tracks(tmp_path, points)
+    result = job.run(
+        region=REGION, grids=job.grids | compiled_grids, tracks=tracks, validation=SCORED
+    )
     withheld = read_withheld(result)
     assert withheld.cruise.min() >= "cruise16"
     real = og.sample(og.read_grid(compiled_grids["reference"]), withheld.lon, withheld.lat)
@@ -99,14 +101,14 @@ def test_new_soundings_are_scored_against_the_real_reference(
         compute_rms(real - withheld.value), rel=1e-3
     )
     assert validation["baseline"] is None
-    assert validation["trained_on"] < result.plan["points"]
+    assert validation["trained_on"] < len(points)
     assert validation["reference_cells"] > 0
     assert "have the reference's own soundings" in str(result)
 
 
 def test_few_cruises_are_scored_over_all_folds(job, seafloor, tmp_path):
     tracks = write_tracks(tmp_path, seafloor.simulate_cruises(3))
-    result = job.run(tracks=tracks, model=KRIGING, validation={"split": "cruises"})
+    result = job.run(tracks=tracks, validation={"split": "cruises"})
     assert result.validation["folds"] == read_withheld(result).cruise.nunique() == 3
 
 
@@ -132,12 +134,12 @@ def test_model_that_fails_on_withheld_cruises_is_not_applied(job, seafloor, tmp_
     assert compute_rms(change.values[grid.distance.values > 40]) < 1
 
 
-@pytest.mark.parametrize("spacing", ["12m"])
+@pytest.mark.parametrize("spacing", ["6m", "36m"])
 def test_coarse_output_is_compared_with_the_reference_on_its_cells(job, spacing):
     grids = job.grids | {"reference": str(job.files / "truth.nc")}
     result = job.run(spacing=spacing, grids=grids, validation=SCORED)
     assert result.status == "published"
-    assert "averaged to its cells" in str(result)
+    assert "averaged to the result's cells" in str(result)
 
 
 def test_line_over_an_uncharted_pinnacle_is_published(job, tmp_path):

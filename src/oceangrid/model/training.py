@@ -163,8 +163,6 @@ class HoldoutValidation:
         """Return the withheld points with the value of each model's grid and of the others."""
         table = self.scoring_table[test_mask].copy()
         grids = self.inputs.grids
-        if not self.split.leakage_evidence:  # the reference has its own soundings of these cells
-            table = table[~find_measured_points(table, grids)]
         for name, model in models.items():
             samples = self.build_predictor(model).predict_at_points(self.workspace.executor, table)
             if "reference" in grids:
@@ -172,6 +170,8 @@ class HoldoutValidation:
             table[[VALUE_PREFIX + name, HALF_WIDTH_PREFIX + name]] = samples[:, :2]
             table["distance"] = compute_nearest_distance_km(table, model.points)
         table = table.dropna(subset=[VALUE_PREFIX + name for name in models])
+        if not self.split.leakage_evidence:  # the reference has its own soundings of these cells
+            table = table[~find_measured_points(table, grids)]
         for name, grid in self.compared_grids.items():
             table[VALUE_PREFIX + name] = _sample_at(grid, table)
         return table
@@ -187,7 +187,10 @@ class HoldoutValidation:
         if reference := self._mask_inputs(self.get_train_mask(test_mask)).grids.get("reference"):
             spec = self.inputs.spec
             resampled = LazyGrid(spec, ComputedValues(partial(reference.resample, spec)))
-            table[self._baseline_column] = _sample_at(resampled, table)
+            values = _sample_at(resampled, table)
+            if spec.lat.step >= MIN_AVERAGING_RATIO * reference.spec.lat.step:
+                table["subcell"] = table[self._baseline_column] - values
+            table[self._baseline_column] = values
         return table
 
     def _group_points(self, table: pd.DataFrame) -> Array:
@@ -227,8 +230,7 @@ class HoldoutValidation:
         task = self.inputs.task
         split = self.split
         train_mask = self.get_train_mask(self.test_mask)
-        reference = self.inputs.grids.get("reference")
-        spacing_ratio = self.inputs.spec.lat.step / reference.spec.lat.step if reference else 1
+        subcell = table.get("subcell", pd.Series()).dropna()
         return {
             "split": split.name,
             "units": task.units,
@@ -239,7 +241,7 @@ class HoldoutValidation:
             "refitted": is_refitted,
             "contamination": split.leakage_evidence,
             "baseline": _MASKED_BASELINE if split.leakage_evidence else None,
-            "baseline_averaged": bool(spacing_ratio >= MIN_AVERAGING_RATIO),
+            "subcell_rms": float(np.sqrt(np.mean(subcell**2))) if len(subcell) else 0.0,
             "scores": score_grids(table, task),
             "tables": compute_breakdowns(table, task),
             "cruises": score_cruises(table, task),

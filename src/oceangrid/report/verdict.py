@@ -178,8 +178,12 @@ def list_caveats(validation: Validation) -> list[str]:
             "These scores are optimistic, and say nothing of the gaps. The reference already "
             f"holds the soundings: {evidence}."
         )
-    if validation.get("baseline_averaged"):
-        caveats.append("The reference is finer than the result, and was averaged to its cells.")
+    if subcell_rms := validation.get("subcell_rms"):
+        caveats.append(
+            "The reference was averaged to the result's cells, within which it varies by "
+            f"{subcell_rms:,.{DECIMAL_COUNTS[validation['units']]}f} {validation['units']} RMS. A "
+            "cell that a track only crosses can differ from its true mean by as much."
+        )
     if (weight := validation.get("own_model_weight")) is not None and weight < 1:
         caveats.append(
             f"The model fitted to this job is applied at a weight of {weight:.2f}, since the "

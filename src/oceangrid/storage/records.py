@@ -219,7 +219,8 @@ class ValidationScores(Record):
     it was masked. `change_interval` is the 95% bootstrap interval of the model's RMSE minus the
     baseline's, in `units`; None with too few blocks or cruises. `train_count` and
     `reference_cell_count` are of the first fold. `trained_cruises` names the scored cruises that
-    the model was trained on.
+    the model was trained on. `subcell_rms` is that of the relief that a finer reference has within
+    the output's cells, at the scored points.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -237,6 +238,7 @@ class ValidationScores(Record):
     trained_cruises: list[str] | None = None
     fold_count: Annotated[int, Field(alias="folds")] = 1
     reference_cell_count: Annotated[int, Field(alias="reference_cells")] = 0
+    subcell_rms: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the keys that were stored, and no defaults for the others."""

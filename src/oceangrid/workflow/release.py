@@ -4,6 +4,7 @@ A version is held back only for an RMSE increase that exceeds the margin, chance
 that is not confined to one location.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -117,7 +118,10 @@ def _compare_with_reference(scored: ScoredVersion) -> _Comparison | None:
     if rmse is None or baseline_rmse is None:
         return None
     change = RmseChange(rmse, baseline_rmse, validation.units)
-    return _Comparison(f"the {name}", change, validation.change_interval[0], scored.points)
+    # A coarse cell has the mean of its soundings, which sample only a part of its relief.
+    sampling_increase = math.hypot(baseline_rmse, validation.subcell_rms) - baseline_rmse
+    min_increase = validation.change_interval[0] - sampling_increase
+    return _Comparison(f"the {name}", change, min_increase, scored.points)
 
 
 def _are_comparable(candidate: ScoredVersion, latest: ScoredVersion) -> bool:
@@ -129,6 +133,7 @@ def _are_comparable(candidate: ScoredVersion, latest: ScoredVersion) -> bool:
     is_same_model = candidate.manifest.model_digest == latest.manifest.model_digest
     return (
         settings == latest_settings
+        and candidate.manifest.recipe["spacing"] == latest.manifest.recipe["spacing"]
         and candidate.validation.baseline == latest.validation.baseline
         and bool(candidate.validation.leakage_evidence) == bool(latest.validation.leakage_evidence)
         and (is_same_model or not latest.validation.trained_cruises)
