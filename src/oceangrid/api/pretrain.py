@@ -114,7 +114,8 @@ def pretrain(
     Parameters
     ----------
     target : str or path
-        A new or empty directory, or a URL. Give it as `prior` under `[model]`.
+        A new or empty directory, or a URL. Give it as `prior` under `[model]`. An interrupted
+        training resumes from its checkpoint there.
     blocks : str or path, optional
         A directory of netCDF files, in place of the releases. Each has the variables
         `compilation`, `tid` and `later` (elevations measured since; NaN elsewhere), and may have
@@ -146,7 +147,9 @@ def pretrain(
     if blocks is not None and given:
         raise ParameterError(f"Invalid {', '.join(given)} with blocks: expected one source.")
     directory = StoragePath.from_path(target)
-    if directory.exists() and (not directory.is_directory() or directory.list_children()):
+    checkpoints = directory / "checkpoints"
+    is_file = directory.exists() and not directory.is_directory()
+    if is_file or any(child != checkpoints for child in directory.list_children()):
         raise OutputError(f"{directory} is not empty. Write the prior to a new directory.")
     if blocks is None:
         names = ("compilation", "tid", "newer", "newer_tid", "gravity")
@@ -172,7 +175,9 @@ def pretrain(
             locations = [location for part in parts for location in part]
         store = BlockStore.ingest(locations, reader, scratch_directory / "blocks.zarr")
         training = import_without_collection("oceangrid.methods.pretrained.training")
-        prior = training.train_prior(store, parsed_settings, Workspace(executor, scratch_directory))
+        workspace = Workspace(executor, scratch_directory, checkpoints)
+        prior = training.train_prior(store, parsed_settings, workspace)
         prior.save(directory)
+        checkpoints.remove()
         log.info("RMSE over the reference's in withheld blocks: %s", prior.record.ratios)
     return str(directory)

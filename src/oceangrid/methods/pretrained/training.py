@@ -37,6 +37,7 @@ from oceangrid.methods.training.loop import (
 from oceangrid.methods.training.muon import Muon
 from oceangrid.parallel.executor import Workspace
 from oceangrid.progress import log
+from oceangrid.storage.path import StoragePath
 
 TORCH_OPERATIONS = Operations(
     torch,
@@ -186,29 +187,39 @@ class _Validation:
 
 
 def _fit_network(
-    stream: SampleStream, validation: _Validation, settings: PretrainSettings
+    stream: SampleStream,
+    validation: _Validation,
+    settings: PretrainSettings,
+    checkpoint: StoragePath | None,
 ) -> PriorNetwork:
     """Train with Muon, whose rate rises and then falls linearly."""
     device = validation.device
     network = PriorNetwork(settings.seed).to(device)
     weights = dict(network.weights)
     kernels = [weights.pop(name) for name in list(weights) if weights[name].shape[-2:] == (3, 3)]
-    group = {"params": list(weights.values()), "weight_decay": settings.weight_decay}
-    optimiser = Muon(kernels, group)
-    step_count = settings.epochs * math.ceil(stream.size / settings.batch)
-    steps = iter(range(1, step_count + 1))
-    epochs = iter(range(1, settings.epochs + 1))
+    groups = [
+        {"params": part, "weight_decay": settings.weight_decay}
+        for part in (list(weights.values()), kernels)
+    ]
+    optimiser = Muon(groups, betas=(0.9, 0.99))
+    steps_per_epoch = math.ceil(stream.size / settings.batch)
+    step_count = settings.epochs * steps_per_epoch
+
+    def count_steps() -> int:
+        """Return the optimiser's own count, which is restored from a checkpoint."""
+        return int(optimiser.state[network.weights["output_bias"]]["step"])
 
     def compute_batch_loss(_: nn.Module, batch: Batch) -> Tensor:
-        progress = next(steps) / (step_count + 1)
-        group["lr"] = settings.learning_rate * min(progress / _WARMUP_FRACTION, 1 - progress)
+        progress = (count_steps() + 1) / (step_count + 1)
+        for group in optimiser.param_groups:
+            group["lr"] = settings.learning_rate * min(progress / _WARMUP_FRACTION, 1 - progress)
         patches = _crop_patches(torch.as_tensor(batch.patches, device=device))
         return compute_loss(network(patches), patches)
 
     def log_progress(_: nn.Module, loss: float) -> float:
-        epoch = next(epochs)
+        epoch = count_steps() // steps_per_epoch
         if epoch < settings.epochs and not epoch % math.ceil(settings.epochs / _VALIDATION_COUNT):
-            ratios, _ = validation.compute_scores(network)
+            ratios = validation.compute_scores(network)[0]
             summary = ", ".join(f"{kind} {ratio:.4f}" for kind, ratio in ratios.items())
             log.info("Epoch %d: loss %.4f; RMSE ratios: %s", epoch, loss, summary)
         return loss
@@ -218,6 +229,7 @@ def _fit_network(
         batch_size=settings.batch,
         patience=settings.epochs,
         seed=settings.seed,
+        checkpoint=checkpoint,
         keep_best=False,
         max_gradient_norm=1.0,
     )
@@ -252,6 +264,8 @@ def train_prior(blocks: BlockStore, settings: PretrainSettings, workspace: Works
     """Train a prior on `blocks`. Raise InputError if fewer than two of them have later cells."""
     requests, validation_requests = list_requests(blocks, settings)
     device = find_device(settings.device)
+    recorded_settings = settings.model_dump(exclude={"device"})
+    checkpoint = workspace.get_checkpoint_path(recorded_settings, blocks.later_counts)
     with (
         open_samples(blocks, validation_requests, workspace, settings.seed) as validation_stream,
         open_samples(blocks, requests, workspace, settings.seed) as stream,
@@ -259,7 +273,7 @@ def train_prior(blocks: BlockStore, settings: PretrainSettings, workspace: Works
     ):
         validation_stream = _cache_on_device(validation_stream, device)
         validation = _Validation(validation_stream, validation_requests, device)
-        network = _fit_network(_cache_on_device(stream, device), validation, settings)
+        network = _fit_network(_cache_on_device(stream, device), validation, settings, checkpoint)
         with torch.no_grad():
             ratios, half_width_factor = validation.compute_scores(network)
     weights = export_weights(network.weights)
@@ -269,6 +283,6 @@ def train_prior(blocks: BlockStore, settings: PretrainSettings, workspace: Works
         ratios=ratios,
         block_count=len(blocks.indices),
         later_cell_count=int(blocks.later_counts[blocks.indices].sum()),
-        settings=settings.model_dump(exclude={"device"}),
+        settings=recorded_settings,
     )
     return Prior(record, weights)

@@ -38,23 +38,26 @@ class FunctionalAdamW:
     def step(self) -> None:
         """Update the weights that have a gradient."""
         for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            adamw(
-                weights,
-                [weight.grad for weight in weights],
-                exp_avgs=[self.state[weight]["exp_avg"] for weight in weights],
-                exp_avg_sqs=[self.state[weight]["exp_avg_sq"] for weight in weights],
-                max_exp_avg_sqs=[],
-                state_steps=[self.state[weight]["step"] for weight in weights],
-                fused=True,
-                amsgrad=False,
-                beta1=self._betas[0],
-                beta2=self._betas[1],
-                lr=group["lr"],
-                weight_decay=group["weight_decay"],
-                eps=1e-8,
-                maximize=False,
-            )
+            self._update_group(group)
+
+    def _update_group(self, group: dict[str, Any]) -> None:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        adamw(
+            weights,
+            [weight.grad for weight in weights],
+            exp_avgs=[self.state[weight]["exp_avg"] for weight in weights],
+            exp_avg_sqs=[self.state[weight]["exp_avg_sq"] for weight in weights],
+            max_exp_avg_sqs=[],
+            state_steps=[self.state[weight]["step"] for weight in weights],
+            fused=True,
+            amsgrad=False,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-8,
+            maximize=False,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Return the moments and the step count under "state", by the index of their weight."""

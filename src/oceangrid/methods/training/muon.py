@@ -29,28 +29,21 @@ def orthogonalise_matrices(matrices: Tensor) -> Tensor:
 
 
 class Muon(FunctionalAdamW):
-    """Muon for `kernels`, and AdamW for the one `group`, whose rate and decay both use."""
+    """AdamW for the first of two `param_groups`, and Muon for the second, which has kernels."""
 
-    def __init__(self, kernels: list[Tensor], group: dict[str, Any]) -> None:
-        super().__init__([group], betas=(0.9, 0.99))
-        self._weights += kernels
-        self._kernels = kernels
+    def _update_group(self, group: dict[str, Any]) -> None:
+        if group is self.param_groups[0]:
+            super()._update_group(group)
+            return
+        kernels = group["params"]
         # Padding with zeros changes no singular value, and lets one product serve all kernels.
         shape = [max(sides) for sides in zip(*(k.flatten(1).shape for k in kernels), strict=True)]
-        self._momenta = kernels[0].new_zeros((len(kernels), *shape))
-
-    @torch.no_grad()
-    def step(self) -> None:
-        """Update all weights."""
-        super().step()
-        rate, decay = (self.param_groups[0][key] for key in ("lr", "weight_decay"))
-        gradients = torch.zeros_like(self._momenta)
-        for padded, kernel in zip(gradients, self._kernels, strict=True):
-            assert kernel.grad is not None
-            padded[: len(kernel), : kernel[0].numel()] = kernel.grad.flatten(1)
-        self._momenta.lerp_(gradients, 1 - _MOMENTUM)
-        updates = orthogonalise_matrices(gradients.lerp_(self._momenta, _MOMENTUM))
-        for padded, kernel in zip(updates, self._kernels, strict=True):
+        directions = kernels[0].new_zeros((len(kernels), *shape))
+        for padded, kernel in zip(directions, kernels, strict=True):
+            momentum = self.state[kernel]["exp_avg"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            direction = kernel.grad.lerp(momentum, _MOMENTUM).flatten(1)
+            padded[: len(kernel), : kernel[0].numel()] = direction
+        for padded, kernel in zip(orthogonalise_matrices(directions), kernels, strict=True):
             update = padded[: len(kernel), : kernel[0].numel()].reshape(kernel.shape)
-            step_size = rate * _UPDATE_RMS * math.sqrt(kernel[0].numel())
-            kernel.mul_(1 - rate * decay).sub_(update, alpha=step_size)
+            step_size = group["lr"] * _UPDATE_RMS * math.sqrt(kernel[0].numel())
+            kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=step_size)
