@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from oceangrid.grid import interpolation
 from oceangrid.grid.spec import Axis, GridSpec, round_to_index
 from oceangrid.grid.window import Window
-from oceangrid.numerics.fill import fill_outwards
+from oceangrid.numerics.fill import fill_missing
 from oceangrid.numerics.grouping import sort_points_by_block
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 
 FILL_DISTANCE_KM = 60.0  # extrapolation distance into NaN cells, clipped to FILL_RING_RANGE
 FILL_RING_RANGE = (4, 160)  # cells
+FILL_TENSION_KM = 5.0  # distance over which the slope at the rim of a hole levels off
 MIN_AVERAGING_RATIO = 1.9  # target step / source step from which cells are averaged
 SAMPLE_BLOCK_SIZE = 1024  # side of the blocks, in cells, whose points share one read
 READ_BLOCK_SIZE = 4096  # approximate upper bound on the side of one read, in cells
@@ -164,7 +165,7 @@ class LazyGrid:
         ring_count = self.fill_ring_count
         padded_window = self.spec.clip_window(window.pad(ring_count, ring_count))
         values = self._read_wrapped(padded_window)
-        fill_outwards(values, ring_count)
+        fill_missing(values, ring_count, FILL_TENSION_KM / KM_PER_DEGREE / self.spec.lat.step)
         return values[window.get_slices_in(padded_window)]
 
     def resample(

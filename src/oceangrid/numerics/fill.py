@@ -1,8 +1,58 @@
-"""Extrapolation into NaN cells from neighbouring cells."""
+"""Interpolation across holes of NaN cells, and extrapolation into larger NaN areas."""
 
 import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import splu
 
 from oceangrid.numerics.jit import Array, jit_kernel
+
+_LAPLACIAN = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], float)
+
+
+def fill_missing(values: Array, halo: int, tension_length: float) -> None:
+    """Fill NaN cells in place: holes with a spline in tension, and others with `fill_outwards`.
+
+    The spline continues the slope at a hole's rim. A kink there would enter every high-pass filter
+    of the grid as relief.
+
+    Parameters
+    ----------
+    values : (row_count, column_count) float array
+        Values in any unit; modified in place.
+    halo : int
+        A cell depends only on cells within this distance. A hole is a connected area of NaN cells
+        that, with its rim, is narrower than `halo` and does not reach the edge of `values`.
+    tension_length : float
+        Distance over which the spline's slope levels off, in cells.
+    """
+    is_missing = np.isnan(values)
+    labels, label_count = ndimage.label(ndimage.binary_dilation(is_missing))
+    is_hole = np.zeros(label_count + 1, bool)
+    is_hole[1:] = [
+        all(span.start > 0 and span.stop < min(size, span.start + halo) for span, size in spans)
+        for spans in (zip(box, values.shape, strict=True) for box in ndimage.find_objects(labels))
+    ]
+    fill_outwards(values, halo)
+    if is_hole.any():
+        _interpolate_spline(values, np.flatnonzero(is_missing & is_hole[labels]), tension_length)
+
+
+def _interpolate_spline(values: Array, cells: Array, tension_length: float) -> None:
+    """Solve ``∇⁴z = ∇²z / tension_length²`` at the ascending flat indices `cells`, in place."""
+    laplacian = np.pad(_LAPLACIAN, 1)
+    stencil = ndimage.convolve(laplacian, _LAPLACIAN, mode="constant")
+    stencil -= laplacian / tension_length**2
+    rows, columns = np.nonzero(stencil)
+    weights = stencil[rows, columns]
+    neighbours = cells[:, None] + (rows - 2) * values.shape[1] + (columns - 2)
+    unknowns = np.searchsorted(cells, neighbours)
+    is_unknown = cells.take(unknowns, mode="clip") == neighbours
+    equations, taps = np.nonzero(is_unknown)
+    matrix = sparse.csc_array((weights[taps], (equations, unknowns[is_unknown])))
+    known_terms = np.where(is_unknown, 0, values.take(neighbours)) @ weights
+    # The matrix is symmetric and positive definite, so it needs no pivoting.
+    factors = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    values.put(cells, factors.solve(-known_terms))
 
 
 @jit_kernel
