@@ -12,7 +12,7 @@ _INPUTS = {
     BATHYMETRY: """\
 reference = "reference.nc"    # the grid to improve, such as GEBCO: metres, negative at sea
 tid = "tid.nc"                # its type identifiers; remove this line if it has none
-gravity = "gravity.nc"        # altimetric free-air anomaly, mGal
+gravity = "gravity.nc"        # altimetric free-air anomaly, mGal; optional with a reference
 # gravity = { path = "fields.nc", variable = "gravity" }    # if the file holds several
 # sediment = "sediment.nc"    # thickness, metres
 # mask = "mask.nc"            # 0 on land; by default the TID grid, or sea level, decides

@@ -1,12 +1,14 @@
 """The surface elevation of each water body, estimated from the elevation grid along its shore."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.lazy import ComputedValues, LazyGrid
 from oceangrid.grid.ocean_mask import MAX_BASIN_CELL_COUNT, is_sea_code, list_edge_labels
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
@@ -58,6 +60,27 @@ def sample_water_level(water_level: LazyGrid | None, lon: Array, lat: Array) -> 
     if water_level is None:
         return np.zeros(len(lon))
     return water_level.sample(np.asarray(lon), np.asarray(lat), "nearest", filled=True)
+
+
+def read_water_level(water_level: LazyGrid | None, spec: GridSpec, window: Window) -> Array:
+    """Return the level in `window`, in m; without a grid, a 0 that broadcasts to any shape."""
+    if water_level is None:
+        return np.zeros((), np.float32)
+    return water_level.resample(spec, window, "nearest")
+
+
+def subtract_water_level(elevation: LazyGrid, water_level: LazyGrid) -> LazyGrid:
+    """Convert an elevation grid to heights above the surface of the nearest water body."""
+    return replace(elevation, values=ComputedValues(partial(_read_heights, elevation, water_level)))
+
+
+def _read_heights(elevation: LazyGrid, water_level: LazyGrid, window: Window) -> Array:
+    return elevation.read(window) - read_water_level(water_level, elevation.spec, window)
+
+
+def compute_max_bed_elevation(level: Array) -> Array:
+    """Return the elevation from which no value is a bed. A lake's `level` is only an estimate."""
+    return level + np.float32(LEVEL_TOLERANCE_M) * (level != 0)
 
 
 def _scan_shores(

@@ -17,11 +17,11 @@ from oceangrid.model.measurements import Measurements
 from oceangrid.model.partitions import Partition
 from oceangrid.model.raster_samples import sample_reference_cells, sample_surveys
 from oceangrid.model.screening_stage import LOADED_DIRECTORY, PartitionScorer, ScreenedPartitions
-from oceangrid.model.surveys import SurveyReader, is_positive_down
+from oceangrid.model.surveys import SurveyReader, detect_survey_convention
 from oceangrid.parallel.executor import Executor
-from oceangrid.progress import log
 from oceangrid.storage.path import StoragePath
 from oceangrid.tasks import BATHYMETRY
+from oceangrid.tracks.conventions import VerticalConvention, report_conventions
 from oceangrid.tracks.measurements.records import assign_source_ids
 from oceangrid.tracks.screening import match_cruise_patterns
 
@@ -60,15 +60,12 @@ class ShipDataIngestion:
         config = self.loader.selection.screening
         probes = [self._loaded[1].cruise_probe]
         for reader, nodes in self.survey_probes:
-            nodes = nodes.assign(value=reader.sign * nodes.value)
-            is_at_sea = nodes.value.between(*self.inputs.task.limits)  # a survey may include land
-            probes.append(subsample_cruises(nodes[is_at_sea]))
+            nodes = reader.convert_values(nodes)
+            is_water = nodes.height.between(*self.inputs.task.limits)  # a survey may include land
+            probes.append(subsample_cruises(nodes[is_water]))
         probe = pd.concat(probes, ignore_index=True)
         probe = probe[~match_cruise_patterns(probe, config.exclude)]
-        inputs = self.inputs
-        return validate_inputs(
-            inputs.task, inputs.spec, inputs.grids, probe, self.trained_statistics, config.force
-        )
+        return validate_inputs(self.inputs, probe, self.trained_statistics, config.force)
 
     @cached_property
     def screened(self) -> ScreenedPartitions:
@@ -90,13 +87,17 @@ class ShipDataIngestion:
                 raise InputError(f"The survey {survey.path} has no cell with a value.")
             if match_cruise_patterns(probe[:1], selection.screening.exclude).any():
                 continue
-            reference = self.inputs.grids.get("reference")
-            sign = 1.0
-            if selection.task == BATHYMETRY and is_positive_down(probe, reference):
-                log.warning("Depths are positive down in %s: negated.", survey.name)
-                sign = -1.0
+            convention = VerticalConvention()
+            water_level = None
+            if selection.task == BATHYMETRY:
+                water_level = self.inputs.water_level
+                reference = self.inputs.grids.get("reference")
+                convention = detect_survey_convention(probe, reference, water_level)
+                report_conventions([(survey.name, convention)])
             noise = float(probe.noise.median())
-            reader = SurveyReader(survey, selection.task, selection.padded_spec, sign, noise)
+            reader = SurveyReader(
+                survey, selection.task, selection.padded_spec, noise, convention, water_level
+            )
             results.append((reader, probe))
         return results
 

@@ -184,7 +184,8 @@ class GridInputs:
     @property
     def reference_source(self) -> ReferenceSource | None:
         """The reference's own measured cells, if a TID grid marks them."""
-        return get_reference_source(self.task, self.grids)
+        source = get_reference_source(self.task, self.grids)
+        return source and replace(source, water_level=self.water_level)
 
     @property
     def _codes(self) -> LazyGrid | None:

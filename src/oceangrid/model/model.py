@@ -346,8 +346,7 @@ class LazyTilePredictor:
         """The model with the ship data that it predicts from."""
         model = self.model
         if self.tracks is None:
-            inputs = self.inputs
-            validate_inputs(model.task, inputs.spec, inputs.grids, None, model.input_statistics, ())
+            validate_inputs(self.inputs, None, model.input_statistics, ())
         else:
             selection = create_point_selection(
                 model.task, self.inputs.spec, model.method, model.screening, model

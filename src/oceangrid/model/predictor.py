@@ -12,6 +12,7 @@ from scipy import ndimage
 from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec
+from oceangrid.grid.water_level import compute_max_bed_elevation, read_water_level
 from oceangrid.grid.window import Window
 from oceangrid.grid.working_grid import get_working_spacing
 from oceangrid.methods.base import Method, MethodState
@@ -33,10 +34,10 @@ MAX_TILE_SIZE = 2048
 _TILES_PER_SIDE_RANGE = (2, 4)  # of a grid that is too small for tiles of the maximum size
 _TILE_SIZE_STEP = 64
 _CUBIC_HALO = 3
-_MAX_SEA_ELEVATION_M = -1.0  # no prediction makes an island
+_MIN_PREDICTED_DEPTH_M = 1.0  # no prediction makes an island
 _COAST_CLOSING_KM = 0.25  # gaps between soundings that are sea, whatever the reference says
 _COAST_CLOSING_CELLS = (2, 12)
-_HOLE_ERROR_FRACTION = 0.1  # of the value: the half-width added where the reference is empty
+_HOLE_ERROR_FRACTION = 0.1  # of the depth: the half-width added where the reference is empty
 
 
 def round_tile_size(size: float, method: Method) -> int:
@@ -60,12 +61,17 @@ def _hash_arrays(arrays: list[Array]) -> str:
     return digest.hexdigest()
 
 
-def _compute_ceiling(reference: Array, cells: MeasuredCells, indices: Array) -> Array:
-    """Compute the highest elevation of each sea cell. `indices` are the flat ones of `cells`."""
-    ceiling = np.fmax(reference, np.float32(_MAX_SEA_ELEVATION_M))
-    ceiling[ceiling >= 0] = _MAX_SEA_ELEVATION_M
+def _compute_ceiling(reference: Array, level: Array, cells: MeasuredCells, indices: Array) -> Array:
+    """Compute the highest elevation of each water cell. `indices` are the flat ones of `cells`."""
+    highest_prediction = level - np.float32(_MIN_PREDICTED_DEPTH_M)
+    limit = compute_max_bed_elevation(level)
+    ceiling = np.fmax(reference, highest_prediction)
+    np.copyto(ceiling, highest_prediction, where=ceiling >= limit)
     measured = np.maximum(ceiling.take(indices), cells.value + np.sqrt(cells.variance))
-    ceiling.put(indices, np.where(cells.value < 0, np.minimum(measured, -0.01), measured))
+    limit = limit.take(indices, mode="clip")
+    ceiling.put(
+        indices, np.where(cells.value < limit, np.minimum(measured, limit - 0.01), measured)
+    )
     return ceiling
 
 
@@ -91,7 +97,7 @@ class TilePredictor:
             context.task.quantity: reference,
             "uncertainty": empty,
             "distance": empty,
-            "source": is_ocean.astype(np.uint8),
+            "source": np.full(window.shape, Source.REFERENCE, np.uint8),
             "count": np.zeros(window.shape, np.uint32),
             "source_id": np.zeros(window.shape, np.uint32),
             "reference": reference,
@@ -106,8 +112,10 @@ class TilePredictor:
         tile = TileContext(self.layer, window, filled, is_ocean, read_cells)
         values, half_width = self.method.predict(self.state, context, tile)
         half_width = np.broadcast_to(half_width, window.shape).astype(np.float32)
+        water_level = context.get_water_level() if context.task == BATHYMETRY else None
+        level = read_water_level(water_level, context.spec, window)
         if is_hole.any():
-            extra = _HOLE_ERROR_FRACTION * abs(values) * np.minimum(tile.distance_km / 5, 1)
+            extra = _HOLE_ERROR_FRACTION * abs(values - level) * np.minimum(tile.distance_km / 5, 1)
             half_width = np.where(is_hole, np.hypot(half_width, extra), half_width)
         cells = read_cells(window)
         cells = cells[is_ocean.take(cells.get_flat_indices(window))]
@@ -117,15 +125,17 @@ class TilePredictor:
         if not self.method.uses_measurement_layer:
             cells, indices = cells[:0], indices[:0]
         if context.task == BATHYMETRY:
-            values = np.minimum(values, _compute_ceiling(filled, cells, indices))
-        layers["source"].put(indices, np.where(cells.count > 0, Source.MEASURED, Source.REFERENCE))
+            values = np.minimum(values, _compute_ceiling(filled, level, cells, indices))
         is_kept = cells.source_id == REFERENCE_SOURCE_ID
         values.put(indices[is_kept], cells.value[is_kept])
         half_width.put(indices[is_kept], cells.half_width[is_kept])
 
         has_value = is_ocean & ~np.isnan(values)
+        values = np.where(is_ocean, values, reference).astype(np.float32, copy=False)
+        layers[context.task.quantity] = values
+        layers["source"] = (has_value & (values != reference)).view(np.uint8)  # Source.PREDICTED
+        layers["source"].put(indices[cells.count > 0], Source.MEASURED)
         layers["source"][is_ocean & ~has_value] = Source.NO_DATA
-        layers[context.task.quantity] = np.where(is_ocean, values, reference).astype(np.float32)
         layers["uncertainty"] = np.where(has_value, half_width, empty)
         if required_mask is None:
             layers["distance"] = np.where(has_value, tile.distance_km, empty)
@@ -154,7 +164,9 @@ class TilePredictor:
         inner = window.get_slices_in(padded)
         is_ocean |= is_surveyed[inner]
         if is_bathymetry and radius_cells > 0.5:
-            is_surveyed.put(cells.get_flat_indices(padded)[cells.value >= 0], False)
+            indices = cells.get_flat_indices(padded)
+            level = read_water_level(context.get_water_level(), spec, padded)
+            is_surveyed.put(indices[cells.value >= level.take(indices, mode="clip")], False)
             size = 2 * radius + 1
             is_ocean |= ndimage.minimum_filter(ndimage.maximum_filter(is_surveyed, size), size)[
                 inner
@@ -163,9 +175,9 @@ class TilePredictor:
 
     @cached_property
     def _shared_digest(self) -> str:
-        """A hash of what the measurements decide for all tiles at once."""
-        classes = self.context.ocean_mask.classes
-        arrays = [] if classes is None else [np.asarray(classes.values)]
+        """A hash of what is derived for all tiles at once."""
+        grids = [self.context.ocean_mask.classes, self.context.get_water_level()]
+        arrays = [np.asarray(grid.values) for grid in grids if grid]
         if self.state.parameters.depends_on_all_points():
             arrays += self.sample.columns
         return _hash_arrays(arrays)

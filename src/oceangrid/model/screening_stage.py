@@ -57,9 +57,12 @@ class _PartitionScreener:
     directory: StoragePath
 
     def __call__(self, partition: Partition) -> _ScreeningResult:
-        points = screen_points(partition.read(), self.inputs.task, self.inputs.grids, self.config)
+        inputs = self.inputs
+        points = screen_points(
+            partition.read(), inputs.task, inputs.grids, self.config, inputs.water_level
+        )
         # The grids need not cover the margin, and a point that is not used there is of no interest.
-        is_inside = self.inputs.spec.contains_points(points.lon, points.lat)
+        is_inside = inputs.spec.contains_points(points.lon, points.lat)
         points = points[is_inside | (points.flag != QualityFlag.NO_REFERENCE)]
         owned = partition.drop_halo(points if self.scorer else points[["lon", "lat", "flag"]])
         cells = np.floor(select_accepted(owned)[["lon", "lat"]].to_numpy() / _AREA_CELL_DEGREES)

@@ -9,17 +9,19 @@ import pandas as pd
 from oceangrid.formats.grids.survey import SurveyGrid
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec
+from oceangrid.grid.water_level import sample_water_level
 from oceangrid.grid.window import Window
 from oceangrid.numerics.jit import Array
 from oceangrid.storage.path import StoragePath
 from oceangrid.tasks import BATHYMETRY, Task
+from oceangrid.tracks.conventions import VerticalConvention, detect_convention
 from oceangrid.tracks.measurements.coverage import estimate_survey_noise
 
 WINDOW_CELL_COUNT = 1_000_000
 NO_DATA_VALUE = -9999.0  # marks empty cells in many grids that do not declare it
 _PROBE_WINDOW_COUNT = 4
 _PROBE_NODE_COUNT = 500  # in each of those windows
-_MIN_RELATIVE_ERROR = 0.0002  # of the value, where the survey states no uncertainty
+_MIN_RELATIVE_ERROR = 0.0002  # of the depth, where the survey states no uncertainty
 _MAX_LAND_ELEVATION_M = 9000.0
 _OFFSHORE_ELEVATION_M = -20.0
 
@@ -59,14 +61,21 @@ class Survey:
         return probe.assign(cruise=self.name, track=self.name)
 
 
-def is_positive_down(probe: pd.DataFrame, reference: LazyGrid | None) -> bool:
-    """Return whether a survey holds depths: it is positive offshore, or else nearly everywhere."""
-    values: Array = probe.value.to_numpy()
-    if reference is not None:
-        elevation = reference.sample(probe.lon.to_numpy(), probe.lat.to_numpy())
-        if (is_offshore := elevation < _OFFSHORE_ELEVATION_M).mean() > 0.05:
-            return bool(np.mean(values[is_offshore] > 0) > 0.9)
+def _is_depth_raster(values: Array, reference: Array) -> bool:
+    """Return whether a survey, which may include land, is positive offshore or else everywhere."""
+    if (is_offshore := reference < _OFFSHORE_ELEVATION_M).mean() > 0.05:
+        return bool(np.mean(values[is_offshore] > 0) > 0.9)
     return bool(np.mean(values > 0) > 0.95)
+
+
+def detect_survey_convention(
+    probe: pd.DataFrame, reference: LazyGrid | None, water_level: LazyGrid | None
+) -> VerticalConvention:
+    """Detect the sign and datum of a bathymetric survey from its `probe`."""
+    lon, lat, values = probe[["lon", "lat", "value"]].to_numpy().T
+    elevation = reference.sample(lon, lat) if reference else np.full(len(probe), np.nan)
+    level = sample_water_level(water_level, lon, lat)
+    return detect_convention(values, elevation, level, _is_depth_raster)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,20 +85,25 @@ class SurveyReader:
     survey: Survey
     task: Task
     spec: GridSpec
-    sign: float
     noise: float
+    convention: VerticalConvention
+    water_level: LazyGrid | None
+
+    def convert_values(self, nodes: pd.DataFrame) -> pd.DataFrame:
+        """Convert `value` to an elevation, and add the `height` above the water surface."""
+        level = sample_water_level(self.water_level, nodes.lon, nodes.lat)
+        value = self.convention.to_elevation(nodes.value.to_numpy(), level)
+        return nodes.assign(value=value, height=value - level)
 
     def read_points(self, window: Window) -> tuple[pd.DataFrame, int]:
         """Return the accepted points of one window, and the number of impossible values."""
         nodes = self.survey.read_nodes(window)
-        nodes = nodes[self.spec.contains_points(nodes.lon, nodes.lat)]
-        value = self.sign * nodes.value
+        nodes = self.convert_values(nodes[self.spec.contains_points(nodes.lon, nodes.lat)])
         # A survey of the coast may hold land too.
         maximum = _MAX_LAND_ELEVATION_M if self.task == BATHYMETRY else self.task.limits[1]
-        is_possible = value.between(self.task.limits[0], maximum)
+        is_possible = nodes.value.between(self.task.limits[0], maximum)
         points = nodes.assign(
-            value=value,
-            noise=np.maximum(self.noise, _MIN_RELATIVE_ERROR * abs(value)),
+            noise=np.maximum(self.noise, _MIN_RELATIVE_ERROR * abs(nodes.height)),
             track=pd.Categorical.from_codes(np.zeros(len(nodes), int), [self.survey.name]),
             priority=self.survey.priority,
         )

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.water_level import subtract_water_level
 from oceangrid.numerics.jit import Array
 from oceangrid.tasks import BATHYMETRY, Task
 from oceangrid.tracks.noise import compute_prior_std
@@ -15,11 +17,30 @@ from oceangrid.tracks.noise import compute_prior_std
 
 @dataclass(frozen=True, eq=False)
 class ScreeningContext:
-    """A point table with positive-up `value` and `reference`, and the job's grids by role."""
+    """A point table with `value` and `reference`, and the job's grids by role.
+
+    All elevations are heights above the water surface, so a lake is screened as the sea is.
+    """
 
     points: pd.DataFrame
     task: Task
     grids: Mapping[str, LazyGrid]
+
+    @classmethod
+    def from_elevations(
+        cls,
+        points: pd.DataFrame,
+        task: Task,
+        grids: Mapping[str, LazyGrid],
+        water_level: LazyGrid | None,
+    ) -> Self:
+        """Subtract `water_level` from the elevation grid, and from soundings."""
+        if water_level:
+            role = task.elevation_role
+            grids = {**grids, role: subtract_water_level(grids[role], water_level)}
+        if (level := points.get("water_level")) is not None:
+            points = points.assign(value=points.value - level, reference=points.reference - level)
+        return cls(points, task, grids)
 
     @cached_property
     def lon(self) -> Array:

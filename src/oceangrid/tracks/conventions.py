@@ -1,4 +1,8 @@
-"""Detection of a track's sign convention, coordinate order and depth unit."""
+"""Detection of a track's sign and datum, coordinate order and depth unit."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import product, starmap
 
 import numpy as np
 import pandas as pd
@@ -8,6 +12,7 @@ from oceangrid.grid.lazy import LazyGrid
 from oceangrid.numerics.grouping import group_by_key
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import wrap_longitude
+from oceangrid.progress import log
 from oceangrid.schema import QualityFlag
 
 METRES_PER_FATHOM = 1.8288
@@ -35,6 +40,57 @@ def is_positive_down(values: Array, reference: Array) -> bool:
     misfit = values - reference
     is_topography = misfit.std() < values.std() / 2 and abs(misfit.mean()) < reference.mean() / 3
     return bool(np.mean(values > 0) > 0.8 and not is_topography)
+
+
+@dataclass(frozen=True)
+class VerticalConvention:
+    """The `sign` that makes values positive up, and whether their zero is a lake's surface."""
+
+    sign: float = 1.0
+    is_from_lake_surface: bool = False
+
+    def to_elevation(self, values: Array, level: Array) -> Array:
+        """Convert `values` to elevations, given the water `level` at each, all in m."""
+        return self.sign * values + self.is_from_lake_surface * level
+
+
+def detect_convention(
+    values: Array,
+    reference: Array,
+    level: Array,
+    detect_depths: Callable[[Array, Array], bool] = is_positive_down,
+) -> VerticalConvention:
+    """Detect the convention of one track or survey.
+
+    At sea the sign decides, through ``detect_depths(values, reference)``. A lake's bed may have
+    either sign, so there the convention is the one that best matches the `reference`.
+    """
+    is_compared = ~np.isnan(reference)
+    if not level[is_compared].any():
+        return VerticalConvention(-1.0 if detect_depths(values, reference) else 1.0)
+    values, reference, level = (array[is_compared] for array in (values, reference, level))
+    surface = np.maximum(level, reference)
+
+    def compute_misfit(convention: VerticalConvention) -> float:
+        elevation = convention.to_elevation(values, level)
+        misfit = abs(elevation - reference) + np.maximum(elevation - surface, 0)
+        # The level is an estimate, so it becomes the datum only if it halves the misfit.
+        return float(np.mean(misfit * (1 + convention.is_from_lake_surface * (level != 0))))
+
+    signs = [1.0, -1.0] if np.median(values) > 0 else [1.0]
+    return min(starmap(VerticalConvention, product(signs, [False, True])), key=compute_misfit)
+
+
+def report_conventions(conventions: Collection[tuple[str, VerticalConvention]]) -> None:
+    """Warn of the cruises or surveys, by name, whose values are converted."""
+    if names := dict.fromkeys(name for name, convention in conventions if convention.sign < 0):
+        log.warning("Depths are positive down in %s: negated.", format_truncated_list(names))
+    if names := dict.fromkeys(name for name, found in conventions if found.is_from_lake_surface):
+        log.warning(
+            "Depths in %s are measured from a lake's surface, whose elevation is estimated from "
+            "the reference. Supply elevations for an exact datum.",
+            format_truncated_list(names),
+        )
 
 
 def identify_depth_ratio(ratio: float, tolerance: float = 0.05) -> QualityFlag | None:

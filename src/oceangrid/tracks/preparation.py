@@ -6,7 +6,7 @@ import pandas as pd
 from oceangrid.numerics.jit import Array
 from oceangrid.tasks import GRAVITY, Task
 from oceangrid.tracks.crossovers import Crossovers, find_crossovers
-from oceangrid.tracks.geometry import iterate_track_geometries
+from oceangrid.tracks.geometry import TrackGeometry, iterate_track_geometries
 from oceangrid.tracks.levelling import fit_crossover_levelling, fit_reference_levelling
 from oceangrid.tracks.noise import estimate_track_noise
 
@@ -31,12 +31,18 @@ def apply_levelling(points: pd.DataFrame, task: Task) -> tuple[pd.DataFrame, Cro
     points = apply_corrections(
         points, fit_crossover_levelling(points, tracks, crossovers) if task == GRAVITY else 0.0
     )
-    noise = estimate_track_noise(task, points.value.to_numpy(), tracks, crossovers)
-    return points.assign(noise=np.round(noise, 6)), crossovers
+    return _add_noise(points, task, tracks, crossovers), crossovers
 
 
 def add_independent_noise(points: pd.DataFrame, task: Task) -> pd.DataFrame:
     """Add `noise`, estimated from each track alone, so that no other track affects it."""
-    tracks = list(iterate_track_geometries(points))
-    noise = estimate_track_noise(task, points.value.to_numpy(), tracks)
+    return _add_noise(points, task, list(iterate_track_geometries(points)), None)
+
+
+def _add_noise(
+    points: pd.DataFrame, task: Task, tracks: list[TrackGeometry], crossovers: Crossovers | None
+) -> pd.DataFrame:
+    """Add `noise`. That of a sounding scales with the water depth, not with the elevation."""
+    values = points.value.to_numpy() - np.nan_to_num(points.get("water_level", 0.0))
+    noise = estimate_track_noise(task, values, tracks, crossovers)
     return points.assign(noise=np.round(noise, 6))

@@ -7,15 +7,21 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from oceangrid.errors import InputError, format_suggestion, format_truncated_list
+from oceangrid.errors import InputError, format_suggestion
 from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.water_level import compute_max_bed_elevation, sample_water_level
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import log
 from oceangrid.schema import QualityFlag
 from oceangrid.tasks import BATHYMETRY, Task
 from oceangrid.tracks.context import ScreeningContext
 from oceangrid.tracks.contradiction import find_contradicted_tracks, is_contradicted_by_altimetry
-from oceangrid.tracks.conventions import is_positive_down, validate_coordinate_order
+from oceangrid.tracks.conventions import (
+    VerticalConvention,
+    detect_convention,
+    report_conventions,
+    validate_coordinate_order,
+)
 from oceangrid.tracks.corroboration import count_corroborating_points, is_supported_by_gravity
 from oceangrid.tracks.duplicates import find_duplicate_points
 from oceangrid.tracks.geometry import TrackGeometry, iterate_track_geometries, restrict_tracks
@@ -80,7 +86,11 @@ def report_flags(counts: pd.Series) -> None:
 
 
 def screen_points(
-    points: pd.DataFrame, task: Task, grids: Mapping[str, LazyGrid], config: ScreeningConfig
+    points: pd.DataFrame,
+    task: Task,
+    grids: Mapping[str, LazyGrid],
+    config: ScreeningConfig,
+    water_level: LazyGrid | None = None,
 ) -> pd.DataFrame:
     """Flag faulty points.
 
@@ -94,22 +104,29 @@ def screen_points(
         Grids by role. `reference`, `gravity`, `tid` and `bathymetry` are used if present.
     config : ScreeningConfig
         The recipe's settings.
+    water_level : LazyGrid, optional
+        The surface elevation of the nearest water body, in m, if there is a lake.
 
     Returns
     -------
     pandas.DataFrame
-        The same rows, with `reference` and `flag`, without `doubted`, and with soundings
-        positive up.
+        The same rows, with `reference` and `flag`, without `doubted`, and with soundings as
+        elevations. Given a `water_level`, soundings get a column of that name.
     """
     reference = grids.get("reference")
     points = points.assign(reference=_sample_reference(reference, points) if reference else np.nan)
     tracks = list(iterate_track_geometries(points))
+    minimum, maximum = map(np.asarray, task.limits)
     if task == BATHYMETRY:
-        points = _orient_positive_up(points, tracks)
+        level = sample_water_level(water_level, points.lon, points.lat)
+        points = _convert_to_elevations(points, tracks, level)
+        if water_level:
+            points = points.assign(water_level=level)
+            maximum = compute_max_bed_elevation(level)
     flags = _FlagTable(np.zeros(len(points), np.int8), match_cruise_patterns(points, config.force))
     if reference:
         flags.set_flag(points.reference.isna().to_numpy(), QualityFlag.NO_REFERENCE)
-    is_possible = points.value.between(*task.limits, inclusive="neither").to_numpy()
+    is_possible = points.value.between(minimum, maximum, inclusive="neither").to_numpy()
     flags.set_flag(~is_possible, QualityFlag.IMPOSSIBLE_VALUE)
     flags.set_flag(match_cruise_patterns(points, config.exclude), QualityFlag.EXCLUDED)
     is_doubted = points.pop("doubted").to_numpy(bool) & flags.is_accepted
@@ -117,7 +134,7 @@ def screen_points(
     if config.screen:
         if reference:
             validate_coordinate_order(points, flags.is_accepted & ~flags.is_forced, reference)
-        context = ScreeningContext(points, task, grids)
+        context = ScreeningContext.from_elevations(points, task, grids, water_level)
         for flag_faults in (_flag_positions, _flag_outliers, _flag_contradicted_tracks):
             if tracks := restrict_tracks(tracks, flags.is_accepted):
                 flag_faults(context, tracks, flags)
@@ -133,16 +150,19 @@ def _sample_reference(reference: LazyGrid, points: pd.DataFrame) -> Array:
     return values
 
 
-def _orient_positive_up(points: pd.DataFrame, tracks: list[TrackGeometry]) -> pd.DataFrame:
-    """Negate `value` on the tracks that hold depths."""
+def _convert_to_elevations(
+    points: pd.DataFrame, tracks: list[TrackGeometry], level: Array
+) -> pd.DataFrame:
+    """Convert `value` on the tracks that contain depths."""
     values = points.value.to_numpy(float, copy=True)
     reference = points.reference.to_numpy()
-    negated = [t.rows for t in tracks if is_positive_down(values[t.rows], reference[t.rows])]
-    for rows in negated:
-        values[rows] *= -1
-    if negated:
-        cruises = points.cruise.iloc[[rows[0] for rows in negated]].unique()
-        log.warning("Depths are positive down in %s: negated.", format_truncated_list(cruises))
+    conventions = []
+    for rows in (track.rows for track in tracks):
+        convention = detect_convention(values[rows], reference[rows], level[rows])
+        if convention != VerticalConvention():
+            values[rows] = convention.to_elevation(values[rows], level[rows])
+            conventions.append((points.cruise.iloc[rows[0]], convention))
+    report_conventions(conventions)
     return points.assign(value=values)
 
 

@@ -49,8 +49,9 @@ def test_error_bars_hold_at_each_distance(published, truth, seafloor):
         assert 0.9 < np.mean(abs(error[part]) <= width[part]) < 0.995
     assert width[km < 1].mean() < 0.6 * width[km > 10].mean()
     assert compute_rms(error[km < 1]) < 0.5 * compute_rms(error[km > 10])
-    land = grid.source.values == 0
+    land = grid.distance.isnull().values
     assert land.any()
+    assert (grid.source.values[land] == 0).all()
     np.testing.assert_array_equal(np.isnan(grid.uncertainty), land)
 
     tracks = seafloor.simulate_cruises()
@@ -71,7 +72,7 @@ def test_uninformative_points_leave_the_gaps_nearly_unchanged(seafloor, client, 
         {"lon": lon, "lat": lat, "elevation": og.sample(reference, lon, lat) + noise}
     )
     grid = og.fit(grids, tracks, split="none", client=client, steps=40).predict(grids).compute()
-    is_gap = grid.source.values == 1
+    is_gap = (grid["count"] == 0).values & grid.uncertainty.notnull().values
     assert compute_rms((grid.elevation.values - reference.values)[is_gap]) < 10
     assert 140 < grid.uncertainty.median() < 330
 

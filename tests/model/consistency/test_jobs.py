@@ -37,6 +37,16 @@ def test_run_refuses_faulty_grid(job, tmp_path, cause):
     assert not (job.output / "latest.json").exists()
 
 
+@pytest.mark.parametrize("method", ["ggm", "smith-sandwell", "hybrid"])
+def test_run_refuses_negated_gravity(job, tmp_path, method):
+    grids = write_grids(job, tmp_path, gravity=-read_input(job, "gravity"))
+    if method != "hybrid":
+        del grids["reference"]
+    with pytest.raises(og.InputError, match=r"faulty-gravity\.nc.*sign seems to be reversed"):
+        job.run(grids=grids, model={"method": method})
+    assert not (job.output / "latest.json").exists()
+
+
 @pytest.mark.parametrize("cause", ["fathoms", "GPS"])
 def test_fit_refuses_faulty_tracks(job, seafloor, cause):
     tracks = seafloor.simulate_cruises()

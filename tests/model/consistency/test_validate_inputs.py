@@ -24,6 +24,7 @@ from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.units import standardise_units
 from oceangrid.grid.xarray_adapter import to_lazy_grid
 from oceangrid.model.consistency import InputStatistics, validate_inputs
+from oceangrid.model.inputs import GridInputs
 from oceangrid.tasks import BATHYMETRY, GRAVITY
 
 FATHOM = 1.8288
@@ -53,7 +54,7 @@ class SimulatedInputs:
             for role, array in inputs.items()
             if array is not None
         }
-        return validate_inputs(task, self.spec, grids, probe, trained, force)
+        return validate_inputs(GridInputs(task, self.spec, grids, 0), probe, trained, force)
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +165,22 @@ def test_trained_model_refuses_rescaled_gravity(
         job.validate(trained=trained, gravity=job.gravity * factor, **changes)
 
 
+@pytest.mark.parametrize("reference", ["blurred", "flat", "absent"])
+def test_negated_gravity_is_refused_without_a_trained_model(inputs, reference):
+    grids = {"blurred": inputs.reference, "flat": inputs.reference * 0 - 4000, "absent": None}
+    assert inputs.validate(reference=grids[reference]).response.correlation > 0.5
+    with pytest.raises(og.InputError, match=r"gravity\.nc changes by -0\.0.*sign seems to be rev"):
+        inputs.validate(reference=grids[reference], gravity=-inputs.gravity)
+
+
+def test_gravity_that_is_unrelated_to_relief_is_accepted(inputs):
+    """Buried structure dominates the anomaly of a sedimented margin."""
+    lon, lat = inputs.gravity.lon, inputs.gravity.lat
+    buried = 60 * np.sin(17 * lat) * np.sin(13 * lon)
+    gravity = buried - 0.1 * inputs.gravity
+    assert -0.3 < inputs.validate(gravity=gravity).response.correlation < 0
+
+
 def test_trained_model_accepts_new_release_but_not_new_unit_or_datum(inputs, trained):
     smoother = inputs.gravity.coarsen(lon=4, lat=4).mean() + 2
     assert inputs.validate(trained=trained, gravity=smoother).response.correlation > 0.5
@@ -236,7 +253,9 @@ def test_unusual_valid_job_is_accepted(name, has_tid, trained):
     }
     if has_tid:
         grids["tid"] = make_local_grid(lambda *km: 40 * (evaluate_reference(*km) < 0))
-    statistics = validate_inputs(BATHYMETRY, LOCAL_SPEC, grids, select_tables([table]), trained, ())
+    statistics = validate_inputs(
+        GridInputs(BATHYMETRY, LOCAL_SPEC, grids, 0), select_tables([table]), trained, ()
+    )
     assert set(statistics.block_means) == {"reference", "gravity"}
 
 
@@ -260,7 +279,7 @@ def test_bedrock_under_ice_sheet_needs_mask(bounds, ice_sheet):
 
     def validate(**arrays):
         grids = {role: to_lazy_grid(array, f"{role}.nc") for role, array in arrays.items()}
-        return validate_inputs(BATHYMETRY, spec, grids, None, None, ())
+        return validate_inputs(GridInputs(BATHYMETRY, spec, grids, 0), None, None, ())
 
     assert validate(reference=-bedrock).response is None
     assert validate(reference=bedrock, mask=bedrock * 0 + 1).response is None
@@ -287,7 +306,7 @@ def test_reads_of_15_arcsecond_globe_are_bounded():
         {"lon": 3 * lon, "lat": lat, "value": -4000.0, "cruise": "a", "track": "a"}
     )
     with pytest.raises(og.InputError, match="Greenland"):  # the last check that reads
-        validate_inputs(BATHYMETRY, spec, {"reference": reference}, probe, None, ())
+        validate_inputs(GridInputs(BATHYMETRY, spec, {"reference": reference}, 0), probe, None, ())
     assert max(window_sizes) < 600**2
     assert sum(window_sizes) < 0.005 * spec.window.size
 
@@ -298,13 +317,15 @@ def test_real_coastal_antarctic_survey_is_accepted(data, trained):
     paths = {"reference": "ETOPO1_0.1.grd", "gravity": "egm2008_gravity_5m.nc"}
     grids = {r: to_lazy_grid(og.read_grid(data / "global" / p), p) for r, p in paths.items()}
     spec = GridSpec.from_region(Region(-58.7, -58.2, -62.55, -62.3), 1 / 1200)
-    statistics = validate_inputs(BATHYMETRY, spec, grids, select_tables([table]), trained, ())
+    statistics = validate_inputs(
+        GridInputs(BATHYMETRY, spec, grids, 0), select_tables([table]), trained, ()
+    )
     assert 0.01 < statistics.response.admittance < 0.072
     with pytest.raises(og.InputError, match="bedrock under ice"):
         validate_inputs(
-            BATHYMETRY,
-            GridSpec.from_region(Region(-180, 180, -90, -77), 0.1),
-            grids,
+            GridInputs(
+                BATHYMETRY, GridSpec.from_region(Region(-180, 180, -90, -77), 0.1), grids, 0
+            ),
             None,
             None,
             (),

@@ -1,25 +1,20 @@
 """Checks of a job's inputs against each other, and against those of a trained model."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 
-from oceangrid.grid.lazy import LazyGrid
-from oceangrid.grid.spec import GridSpec
 from oceangrid.model.consistency.cruises import validate_cruises
+from oceangrid.model.consistency.gravity_response import validate_gravity_sign
 from oceangrid.model.consistency.grids import validate_code_grids, validate_value_ranges
 from oceangrid.model.consistency.ice import validate_ice_sheets
 from oceangrid.model.consistency.sample import InputSample
 from oceangrid.model.consistency.statistics import InputStatistics, validate_against_trained
-from oceangrid.tasks import Task
+from oceangrid.model.inputs import GridInputs
 
 __all__ = ["InputStatistics", "validate_inputs"]
 
 
 def validate_inputs(
-    task: Task,
-    spec: GridSpec,
-    grids: Mapping[str, LazyGrid],
+    inputs: GridInputs,
     probe: pd.DataFrame | None,
     trained: InputStatistics | None,
     force: tuple[str, ...],
@@ -31,12 +26,8 @@ def validate_inputs(
 
     Parameters
     ----------
-    task : Task
-        The quantity that is mapped.
-    spec : GridSpec
-        The output grid.
-    grids : mapping of str to LazyGrid
-        Grids by role, in standard units.
+    inputs : GridInputs
+        The task, the output grid, and the grids by role, in standard units.
     probe : pandas.DataFrame or None
         An even subset of each cruise: lon, lat, cruise, track, and `value` with its sign as read.
     trained : InputStatistics or None
@@ -54,12 +45,14 @@ def validate_inputs(
     InputError
         With the file or cruise, the figures and the likely cause.
     """
-    sample = InputSample.from_inputs(task, spec, grids, probe, force)
+    sample = InputSample.from_inputs(inputs, probe, force)
     validate_value_ranges(sample)
     validate_cruises(sample)
     validate_code_grids(sample)
-    validate_ice_sheets(task, spec, grids)
+    validate_ice_sheets(inputs.task, inputs.spec, inputs.grids)
     statistics = InputStatistics.from_sample(sample)
     if trained:
         validate_against_trained(sample, statistics, trained)
+    if statistics.response:
+        validate_gravity_sign(sample, statistics.response, trained.response if trained else None)
     return statistics

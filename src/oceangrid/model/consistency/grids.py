@@ -143,6 +143,6 @@ def _validate_against_elevation(sample: InputSample, role: str) -> None:
     is_opposite = (elevation[~is_sea] < 0).mean() > 0.9
     if role == "mask" and is_opposite:
         raise InputError(_describe_reversed_mask(finding))
-    # A mask may mark a lake or a harbour, which a TID grid and its own reference agree on.
+    # A mask may mark a harbour as sea, which a TID grid and its own reference agree on.
     if role == "tid" and elevation[is_sea].median() > _MAX_HARBOUR_DEPTH_METRES:
         raise InputError(f"{finding} If it holds depths, positive down, negate it.")

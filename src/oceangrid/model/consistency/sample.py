@@ -12,9 +12,13 @@ import pandas as pd
 
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import Axis, GridSpec
+from oceangrid.grid.water_level import sample_water_level
+from oceangrid.model.inputs import GridInputs
 from oceangrid.numerics.grouping import group_by_key
+from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import to_cartesian, wrap_longitude
 from oceangrid.tasks import BATHYMETRY, CODE_ROLES, Task
+from oceangrid.tracks.conventions import detect_convention
 from oceangrid.tracks.screening import match_cruise_patterns
 
 PROBE_COLUMNS = ["lon", "lat", "value", "cruise", "track"]
@@ -35,14 +39,16 @@ type TileIndex = tuple[int, int]
 class InputSample:
     """Grid values in tiles of a global lattice, so that overlapping jobs share tiles.
 
+    Soundings, and elevations of water, are relative to its surface: a lake is checked as the sea.
+
     Attributes
     ----------
     nodes : pandas.DataFrame
         `lon`, `lat`, a `block` key, and one column per role with the cell means (codes: the nearest
         value). It is NaN where the grid is empty or ends.
     points : pandas.DataFrame
-        The probe points in those tiles: `lon`, `lat`, `cruise`, `value` (soundings positive up),
-        `is_forced`, and one column per role.
+        The probe points in those tiles: `lon`, `lat`, `cruise`, `track`, `value`, `is_forced`, and
+        one column per role.
     """
 
     task: Task
@@ -52,16 +58,14 @@ class InputSample:
 
     @classmethod
     def from_inputs(
-        cls,
-        task: Task,
-        spec: GridSpec,
-        grids: Mapping[str, LazyGrid],
-        probe: pd.DataFrame | None,
-        force: tuple[str, ...],
+        cls, inputs: GridInputs, probe: pd.DataFrame | None, force: tuple[str, ...]
     ) -> Self:
-        """Read tiles that are spread over the region of `spec` and over the `probe` points."""
+        """Read tiles that are spread over the region and over the `probe` points."""
+        task = inputs.task
+        spec = inputs.spec
+        grids = inputs.grids
         tile_degrees = _choose_tile_degrees(spec, grids)
-        points = _prepare_probe(task, spec, probe, force)
+        points = _prepare_probe(spec, probe, force)
         point_rows = np.floor(points.lat.to_numpy() / tile_degrees).astype(int)
         point_columns = np.floor(points.lon.to_numpy() / tile_degrees).astype(int)
         spread = np.linspace(0, len(points) - 1, min(len(points), _MAX_PROBE_TILE_COUNT)).astype(
@@ -74,7 +78,17 @@ class InputSample:
             node_tables.append(_read_tile(grids, (row, column), tile_degrees))
             inside = points[(point_rows == row) & (point_columns == column)]
             point_tables.append(_sample_grids(grids, inside))
-        return cls(task, grids, pd.concat(node_tables, ignore_index=True), pd.concat(point_tables))
+        nodes = pd.concat(node_tables, ignore_index=True)
+        points = pd.concat(point_tables)
+        level = sample_water_level(inputs.water_level, points.lon, points.lat)
+        if task == BATHYMETRY:
+            points["value"] = _convert_to_heights(points, level)
+        if inputs.water_level:
+            points[task.elevation_role] -= level
+            is_water = nodes.filter(CODE_ROLES).iloc[:, 0] != 0
+            level = sample_water_level(inputs.water_level, nodes.lon, nodes.lat)
+            nodes[task.elevation_role] -= is_water * level
+        return cls(task, grids, nodes, points)
 
     @cached_property
     def cruise_extents_km(self) -> pd.Series:
@@ -117,22 +131,35 @@ def _list_lattice_tiles(spec: GridSpec, tile_degrees: float) -> set[TileIndex]:
 
 
 def _prepare_probe(
-    task: Task, spec: GridSpec, probe: pd.DataFrame | None, force: tuple[str, ...]
+    spec: GridSpec, probe: pd.DataFrame | None, force: tuple[str, ...]
 ) -> pd.DataFrame:
-    """Select the points in the region, mark forced points, and make soundings positive up."""
+    """Select the points in the region, and mark those that are forced."""
     if probe is None or probe.empty:
         probe = pd.DataFrame(0.0, [], ["lon", "lat", "value"]).assign(cruise="", track="")
     probe = probe[spec.contains_points(probe.lon, probe.lat)]  # the grids may end at the region
-    values = probe.value.to_numpy(float)
-    if task == BATHYMETRY:
-        mean_sign = pd.Series(np.sign(values)).groupby(probe.track.to_numpy()).transform("mean")
-        values = np.where(mean_sign > 0, -values, values)
-    points = probe[["lat", "cruise"]].assign(
+    points = probe[["lat", "cruise", "track"]].assign(
         lon=wrap_longitude(probe.lon, spec.region.centre),
-        value=values,
+        value=probe.value.to_numpy(float),
         is_forced=match_cruise_patterns(probe, force),
     )
     return points.reset_index(drop=True)
+
+
+def _is_mostly_positive(values: Array, reference: Array) -> bool:
+    """Detect depths at sea without the `reference`, whose own sign is yet to be checked."""
+    return bool(np.sign(values).sum() > 0)
+
+
+def _convert_to_heights(points: pd.DataFrame, level: Array) -> Array:
+    """Convert the soundings of each track to heights above the water surface."""
+    values = points.value.to_numpy(copy=True)
+    reference = np.asarray(points.get("reference", values * np.nan))
+    for rows in group_by_key(pd.factorize(points.track)[0]):
+        convention = detect_convention(
+            values[rows], reference[rows], level[rows], _is_mostly_positive
+        )
+        values[rows] = convention.to_elevation(values[rows], level[rows])
+    return values - level
 
 
 def _read_tile(grids: Mapping[str, LazyGrid], tile: TileIndex, tile_degrees: float) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The cells that a compiled reference took from soundings, as one more source of measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.filters import apply_gaussian_blur, get_blur_radius
 from oceangrid.grid.lazy import MIN_AVERAGING_RATIO, ComputedValues, LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
+from oceangrid.grid.water_level import read_water_level
 from oceangrid.grid.window import Window
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import KM_PER_DEGREE
@@ -28,14 +29,17 @@ FEATHER_HALO_CELLS = get_blur_radius(_FEATHER_SIGMA) + 3
 
 @dataclass(frozen=True, eq=False)
 class ReferenceSource:
-    """An elevation grid and its TID grid."""
+    """An elevation grid, its TID grid, and the `water_level` if that marks a lake."""
 
     reference: LazyGrid
     codes: LazyGrid
+    water_level: LazyGrid | None = None
 
     def shift(self, east: float, north: float) -> ReferenceSource:
         """Move both grids, by degrees."""
-        return ReferenceSource(self.reference.shift(east, north), self.codes.shift(east, north))
+        return replace(
+            self, reference=self.reference.shift(east, north), codes=self.codes.shift(east, north)
+        )
 
     def get_cell_km(self, spec: GridSpec) -> float:
         """Return the size of the reference's cells, or of the output's if those are larger."""
@@ -85,7 +89,10 @@ class ReferenceSource:
                 values += feathering
             value = values.take(indices)
         codes = codes.take(indices)
-        variance = _MIN_STANDARD_ERROR_M**2 + (tid.get_relative_error(codes) * value) ** 2
+        height = value
+        if self.water_level:
+            height = value - read_water_level(self.water_level, spec, window).take(indices)
+        variance = _MIN_STANDARD_ERROR_M**2 + (tid.get_relative_error(codes) * height) ** 2
         rows = indices // window.shape[1]
         offsets = np.zeros(len(indices), np.float32)
         cells = MeasuredCells(
