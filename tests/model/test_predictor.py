@@ -20,12 +20,11 @@ def is_in_hole(grid):
 @pytest.mark.parametrize("settings", [{"steps": 150}, {"method": "kriging"}], ids=str)
 def test_holes_in_the_reference_have_errors_like_their_surroundings(seafloor, client, settings):
     reference = seafloor.build_grid("blurred elevation", 1 / 60)
-    grids = {
-        "reference": reference.where(~is_in_hole(reference)),
-        "gravity": seafloor.build_grid("altimetry", 1 / 60),
-    }
+    grids = {"reference": reference, "gravity": seafloor.build_grid("altimetry", 1 / 60)}
     tracks = seafloor.simulate_cruises()
     model = og.fit(grids, tracks, region=REGION, split="none", client=client, **settings)
+    # Trained on an intact reference, the model amplifies whatever detail the fill adds.
+    grids["reference"] = reference.where(~is_in_hole(reference))
     grid = model.predict(grids, REGION).load()
     error = abs(
         grid.elevation - seafloor.sample_field("elevation", *np.meshgrid(grid.lon, grid.lat))
