@@ -30,6 +30,7 @@ from oceangrid.grid.region import Region, format_spacing, parse_region, parse_sp
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.units import validate_unit
 from oceangrid.methods.base import Method
+from oceangrid.methods.pretrained.prior import parse_prior_setting
 from oceangrid.methods.registry import DEFAULT, find_method
 from oceangrid.storage.path import StoragePath, redact_secrets
 from oceangrid.tasks import ROLES, Task, find_task
@@ -179,6 +180,14 @@ class ModelConfig(Section):
         description='Whether changed tracks retrain the model: "always", "never", or only after '
         'the model has reached an age in days, such as "30d".',
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate_prior(cls, given: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(given, Mapping) and "prior" in given):
+            return given
+        base, _ = info.context or (None, {})
+        return dict(given) | {"prior": parse_prior_setting(given["prior"], base)}
 
     @field_validator("retrain")
     @classmethod
@@ -337,8 +346,8 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _validate_sections(self) -> Recipe:
         if self.model.trained is None:
-            self.model.build_method()
-            if not (self.tracks.paths or {"reference", "tid"} <= self.grids.keys()):
+            is_required = self.model.build_method().needs_measurements(self.task, self.grids)
+            if is_required and not (self.tracks.paths or {"reference", "tid"} <= self.grids.keys()):
                 raise RecipeError(
                     'There are no ship tracks. Add [tracks] with paths = ["..."], or give a '
                     "reference with its `tid` grid."

@@ -79,6 +79,12 @@ class LazyGrid:
     positive_down: bool = False
     unbounded: bool = False
 
+    @classmethod
+    def from_window(cls, spec: GridSpec, window: Window, values: Array) -> Self:
+        """Wrap the `values` of a `window` of `spec`. No read may extend beyond that window."""
+        cropped = ComputedValues(lambda part: values[part.get_slices_in(window)])
+        return cls(spec, cropped, unbounded=True)
+
     @property
     def fill_ring_count(self) -> int:
         """The distance, in cells, over which `filled` reads extrapolate into NaN cells."""

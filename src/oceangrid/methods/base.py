@@ -263,6 +263,10 @@ class Method(BaseModel):
         """
         return state
 
+    def needs_measurements(self, task: Task, given: Collection[str]) -> bool:
+        """Return whether a job with the `given` grid roles has no result without measurements."""
+        return True
+
     def estimate_sample_bytes(self, point_count: int) -> int:
         """Return an upper bound on the size of the sample store for `point_count` points."""
         return 0

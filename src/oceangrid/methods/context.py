@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from oceangrid.grid.cells import MeasuredCells
-from oceangrid.grid.lazy import ComputedValues, LazyGrid
+from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.ocean_mask import OceanMask
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.window import Window
@@ -134,8 +134,7 @@ class TileContext:
 
     def interpolate_from_working_grid(self, values: Array, method: str) -> Array:
         """Interpolate `values` from `working_window` to the tile."""
-        windowed = ComputedValues(lambda window: values[window.get_slices_in(self.working_window)])
-        grid = LazyGrid(build_working_spec(self.spec), windowed, unbounded=True)
+        grid = LazyGrid.from_window(build_working_spec(self.spec), self.working_window, values)
         return grid.resample(self.spec, self.window, method)
 
     @cached_property

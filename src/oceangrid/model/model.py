@@ -51,6 +51,7 @@ from oceangrid.storage.path import StoragePath, compute_digest
 from oceangrid.tasks import Task
 from oceangrid.tracks.measurements.layer import MeasurementLayer
 from oceangrid.tracks.measurements.records import SourceRecords, reduce_sample
+from oceangrid.tracks.measurements.small_surveys import SmallSurveys
 from oceangrid.tracks.medians import BlockMedianIndex
 from oceangrid.tracks.points import PointSource, PointValues
 from oceangrid.tracks.screening import ScreeningConfig
@@ -223,7 +224,7 @@ class Model:
             cells = PointValues.from_table(list_reference_points(source, inputs.spec, executor))
             points = PointValues.concatenate([points, cells])
         context = inputs.build_context(sample.lon, sample.lat)
-        layer = MeasurementLayer(inputs.spec, records, source)
+        layer = MeasurementLayer(inputs.spec, records, source, SmallSurveys.find(sample))
         ship_data = ShipData(layer, points, build_block_medians)
         ship_data = self.method.condition_on_points(self.state, context, ship_data)
         return TilePredictor(self.method, self.state, context, ship_data.layer, points)

@@ -14,6 +14,7 @@ from oceangrid.model.ingestion import ShipDataIngestion
 from oceangrid.model.levelling_stage import JointLevelling
 from oceangrid.model.model import Model
 from oceangrid.model.partitions import open_partitions
+from oceangrid.model.raster_samples import create_empty_sample
 from oceangrid.model.training import HoldoutValidation
 from oceangrid.parallel.executor import Workspace
 
@@ -49,11 +50,13 @@ class ModelJob:
 
     def create_training_validation(self) -> HoldoutValidation:
         """Draw the training sample, and set up its validation."""
+        inputs = self.ingestion.inputs
+        loader = self.ingestion.loader
+        has_ship_data = loader.paths or loader.table is not None
+        if not (has_ship_data or self.method.needs_measurements(inputs.task, inputs.grids)):
+            return self._create_validation(create_empty_sample())
         if (sample := self._sample_measurements()).empty:
-            inputs = self.ingestion.inputs
-            reasons = [
-                f"{path} has no usable value there" for path in self.ingestion.loader.paths[:3]
-            ]
+            reasons = [f"{path} has no usable value there" for path in loader.paths[:3]]
             if source := inputs.reference_source:
                 reasons.append(
                     f"{source.codes.name} marks no cell there as measured"

@@ -128,7 +128,6 @@ class TilePredictor:
             values = np.minimum(values, _compute_ceiling(filled, level, cells, indices))
         is_kept = cells.source_id == REFERENCE_SOURCE_ID
         values.put(indices[is_kept], cells.value[is_kept])
-        half_width.put(indices[is_kept], cells.half_width[is_kept])
 
         has_value = is_ocean & ~np.isnan(values)
         values = np.where(is_ocean, values, reference).astype(np.float32, copy=False)
@@ -189,7 +188,9 @@ class TilePredictor:
         radius_km = max(self.method.get_influence_radius_km(self.state, spec), MAX_DISTANCE_KM)
         radius_km += layer.get_halo_km() + 8 * get_working_spacing(spec.lat.step) * KM_PER_DEGREE
         records = layer.select_summaries(spec, window, radius_km)
-        parts = [job_digest, astuple(window), self._shared_digest, _hash_arrays(records.columns)]
+        surveys = layer.small_surveys.select_within_km(spec, window, radius_km)
+        records_digest = _hash_arrays(records.columns + surveys.columns)
+        parts = [job_digest, astuple(window), self._shared_digest, records_digest]
         return compute_digest(parts)[:32]
 
     def predict_at_points(self, executor: Executor, points: pd.DataFrame) -> Array:

@@ -37,6 +37,12 @@ def _complete_rows(rows: pd.DataFrame, origin: str) -> pd.DataFrame:
     )
 
 
+def create_empty_sample() -> pd.DataFrame:
+    """Create a sample without rows, for a job that needs no measurement."""
+    rows = pd.DataFrame(columns=["lon", "lat", "value", "reference"], dtype=float)
+    return _complete_rows(rows.assign(track=pd.Series(dtype="str")), "reference")
+
+
 def sample_surveys(
     partitions: list[Partition], source_ids: Mapping[str, int], seed: int
 ) -> list[pd.DataFrame]:

@@ -119,7 +119,11 @@ class HoldoutValidation:
         is_track = points.origin == "track"
         if not method.uses_measurement_layer:
             is_track = points.origin != "reference"
-        parts = [apply_corrections(points[~is_track], 0.0)] if not is_track.all() else []
+        parts = (
+            [apply_corrections(points[~is_track], 0.0)]
+            if points.empty or not is_track.all()
+            else []
+        )
         if is_track.any():
             parts.append(
                 method.prepare_training_points(

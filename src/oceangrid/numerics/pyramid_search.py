@@ -380,3 +380,42 @@ def summarise_neighbours(neighbours: Array, radius: float) -> Array:
         summary[PLANE_COSINE, n] = (dx * dx - dy * dy) / norm
         summary[PLANE_SINE, n] = 2 * dx * dy / norm
     return summary
+
+
+@jit_fma_kernel
+def measure_neighbours(neighbours: Array, channel: int, default: float) -> Array:
+    """Measure each neighbourhood with weights that fall with the fourth power of the distance.
+
+    Parameters
+    ----------
+    neighbours : float32 array
+        The result of `gather_neighbours`. Blocks whose COUNT was set to 0 since are included.
+    channel : int
+        The column of the pyramid's table to average.
+    default : float
+        Its mean in an empty neighbourhood.
+
+    Returns
+    -------
+    measures : (2, target_count) float32 array
+        The RMS distance of the measurements from their centroid, in rows, and the channel's mean.
+    """
+    point_count, target_count = neighbours.shape[1:]
+    sums = np.zeros((5, target_count), np.float32)
+    sums[0] = 1e-14
+    sums[4] = 1e-14 * default
+    for i in range(point_count - 1):
+        for n in range(target_count):
+            north = neighbours[ROW, i, n]
+            east = neighbours[COLUMN, i, n]
+            square = north * north + east * east
+            is_present = square + neighbours[COUNT, i, n] > 0
+            weight = np.float32(is_present) / (np.float32(1) + square) ** 2
+            sums[0, n] += weight
+            sums[1, n] += weight * north
+            sums[2, n] += weight * east
+            sums[3, n] += weight * (square + neighbours[SPREAD, i, n])
+            sums[4, n] += weight * neighbours[channel, i, n]
+    sums[1:] /= sums[:1]
+    sums[3] = np.sqrt(np.maximum(sums[3] - sums[1] ** 2 - sums[2] ** 2, 0))
+    return sums[3:]

@@ -1,4 +1,7 @@
-"""A spline in tension through some cells of an array, as compilers of bathymetry grid it."""
+"""A spline in tension through some cells of an array, as compilers of bathymetry grid it.
+
+It is approximate, and takes milliseconds where `fill`'s exact solve of so many cells takes seconds.
+"""
 
 import numpy as np
 

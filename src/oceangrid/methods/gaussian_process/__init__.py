@@ -3,10 +3,14 @@
 `docs/gap-model.md` gives the equations. Importing this package, and predicting, need no torch.
 """
 
-from oceangrid.methods.gaussian_process.fitting import fit_process
+from oceangrid.methods.gaussian_process.fitting import create_local_process, fit_process
 from oceangrid.methods.gaussian_process.geometry import get_halo_degrees, get_influence_radius_km
 from oceangrid.methods.gaussian_process.honouring import honour_measurements
-from oceangrid.methods.gaussian_process.prediction import estimate_node_costs, predict_window
+from oceangrid.methods.gaussian_process.prediction import (
+    estimate_node_costs,
+    find_read_window,
+    predict_window,
+)
 from oceangrid.methods.gaussian_process.state import (
     ProcessInputs,
     ProcessSettings,
@@ -18,8 +22,10 @@ __all__ = [
     "ProcessInputs",
     "ProcessSettings",
     "ProcessState",
+    "create_local_process",
     "describe_fit",
     "estimate_node_costs",
+    "find_read_window",
     "fit_process",
     "get_halo_degrees",
     "get_influence_radius_km",

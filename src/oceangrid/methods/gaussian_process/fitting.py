@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from oceangrid.errors import InputError
+from oceangrid.grid.cells import GAUSSIAN_FACTOR
 from oceangrid.grid.window import Window
 from oceangrid.imports import import_without_collection
 from oceangrid.methods.gaussian_process.channels import choose_layout
@@ -39,6 +40,9 @@ _MIN_TRACK_COUNT = 4  # to estimate the error that a track's measurements share
 _MIN_VALUE_SCALE = 0.01  # m or mGal
 _UNTRAINED_RELIEF = 0.02  # of the depth, where a few cells do not show the relief
 _FOLD_BLOCKS_PER_RADIUS = 4
+# Of a process that is not fitted: typical abyssal hills. Its results hardly depend on them.
+_TYPICAL_RELIEF_M = 50.0
+_TYPICAL_SLOPE = 0.02
 
 
 def _build_prior_state(
@@ -66,6 +70,33 @@ def _build_prior_state(
         distances_km=(1.0,),
         interval_factors=(scipy.special.stdtrit(min(cell_count + 2, 10), 0.975),),
     )
+
+
+def create_local_process(spacing: float) -> tuple[ProcessState, Weights]:
+    """Create a process for depths that needs no fit: short-ranged, and along the measured fabric."""
+    layout = ChannelLayout(
+        drift_roles=(),
+        covariate_roles=(),
+        models_residual=False,
+        has_unresolved_band=False,
+        has_linear_drift=False,
+        stationary=False,
+    )
+    cell_km = Scales.from_spacing(spacing).cell_km
+    weights = localise_covariance(
+        create_weights(layout, ProcessSettings(members=1, width=1), cell_km)
+    )
+    state = ProcessState(
+        layout=layout,
+        cell_km=cell_km,
+        value_scale=_TYPICAL_RELIEF_M,
+        typical_slopes=(1000 * _TYPICAL_SLOPE * cell_km,) * 2,
+        sounding_variance=0.0,
+        has_track_errors=False,
+        distances_km=(1.0,),
+        interval_factors=(GAUSSIAN_FACTOR,),
+    )
+    return state.model_copy(update=get_typical_terms(weights, cell_km)), weights
 
 
 def _draw_targets(surveys: list[WindowSurvey], settings: ProcessSettings) -> tuple[Array, Array]:

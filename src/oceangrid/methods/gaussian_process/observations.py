@@ -7,7 +7,9 @@ import numpy as np
 
 from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.interpolation import KERNEL_WIDTHS, interpolate_points
+from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
+from oceangrid.methods.gaussian_process.bounds import hide_neighbours
 from oceangrid.methods.gaussian_process.geometry import (
     NodeGrid,
     Scales,
@@ -82,12 +84,17 @@ class Observations:
         return SearchTargets(rows - window.row_start, columns - window.column_start, details)
 
 
+def find_observed_window(spec: GridSpec, targets: Window, radius: float) -> Window:
+    """Return the whole blocks within `radius` rows of the absolute window `targets`."""
+    block_size = 2 ** Scales.from_spacing(spec.lat.step).top_level
+    return NodeGrid(spec, 1).pad_window(targets, radius).align(block_size)
+
+
 def read_observations(inputs: ProcessInputs, targets: Window, radius: float) -> Observations:
-    """Read the cells of every block within `radius` rows of the absolute window `targets`."""
+    """Read the cells of `find_observed_window`."""
     spec = inputs.spec
     node_grid = NodeGrid(spec, 1)
-    block_size = 2 ** Scales.from_spacing(spec.lat.step).top_level
-    window = node_grid.pad_window(targets, radius).align(block_size)
+    window = find_observed_window(spec, targets, radius)
     cells = inputs.read_cells(shift_window(window, -node_grid.row_origin, -node_grid.column_origin))
     rows = cells.row + cells.row_offset.astype(float)
     columns = cells.column + cells.column_offset.astype(float)
@@ -150,10 +157,19 @@ def compute_fabric(state: ProcessState, pyramid: BlockPyramid, targets: SearchTa
 
 
 def find_neighbourhoods(
-    pyramid: BlockPyramid, targets: SearchTargets, fabric: Array, pattern: SearchPattern
+    pyramid: BlockPyramid,
+    targets: SearchTargets,
+    fabric: Array,
+    pattern: SearchPattern,
+    is_water: Array | None = None,
 ) -> Neighbourhoods:
-    """Select the neighbours of `targets`, farther along the measured `fabric` than across it."""
+    """Select the neighbours of `targets`, farther along the measured `fabric` than across it.
+
+    With `is_water` on the pyramid's finest level, those behind land are left out.
+    """
     warp = np.float32(_WARP) * (fabric[2:, 0] + fabric[2:, 1])
     points = pyramid_search.gather_neighbours(pyramid, targets, warp, pattern)
+    if is_water is not None:
+        hide_neighbours(points, targets, is_water, pyramid.aspects)
     summary = pyramid_search.summarise_neighbours(points, pattern.radius)
     return Neighbourhoods(points, summary, fabric)

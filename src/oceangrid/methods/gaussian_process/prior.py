@@ -17,8 +17,6 @@ from oceangrid.methods.gaussian_process.state import ProcessInputs
 from oceangrid.numerics.jit import Array
 
 _CHUNK_WORKING_CELLS = 4000
-_MISSING_DRIFT_WIDENING = 0.5
-_KEPT_REFERENCE_ERROR = 0.45  # error of a kept reference where the model agrees, over the model's
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +38,8 @@ class PriorFields:
         The band-passed drift, plus the smoothed base if `replaces_base`.
     model_weight : array
         Weight of the model against the base, in [0, 1].
-    interval_scale : array
-        Factor on the half-widths in the gaps.
     replaces_base : bool
         Whether the model predicts the quantity itself, and not a residual to the base.
-    compiled_base : array or None
-        A base that holds the measurements, whose difference from the model widens the intervals.
     """
 
     window: Window
@@ -53,9 +47,7 @@ class PriorFields:
     drift: Array
     anchor: Array
     model_weight: Array
-    interval_scale: Array
     replaces_base: bool
-    compiled_base: Array | None
 
 
 def build_prior_fields(
@@ -65,6 +57,11 @@ def build_prior_fields(
     state = model.state
     layout = state.layout
     shape = filters.window.shape
+    if not (state.sample_count or inputs.model_weight):  # every channel has a factor of 0
+        counts = count_channels(layout)
+        zeros = np.zeros(shape, np.float32)
+        channels = np.zeros((counts.scalars + 2 * counts.tensors, *shape), np.float32)
+        return PriorFields(filters.window, channels, zeros, zeros, zeros, replaces_base=False)
     channels = build_channels(inputs, layout, filters)
     scalars = channels.values[: count_channels(layout).scalars].reshape(-1, filters.window.size)
     drifts = np.zeros((2, filters.window.size), np.float32)
@@ -80,7 +77,6 @@ def build_prior_fields(
     drift = anchor + low_pass
 
     model_weight = np.ones(shape, np.float32)
-    interval_scale = np.ones(shape, np.float32)
     is_compiled = inputs.base_holds_measurements and not inputs.base_is_regional
     if is_compiled and inputs.measured_mask and state.sample_count and not layout.stationary:
         primary = inputs.drift[layout.drift_roles[0]] if layout.drift_roles else None
@@ -88,14 +84,15 @@ def build_prior_fields(
         model_weight = compute_model_weight(
             filters, inputs.base, inputs.measured_mask, primary, detail
         )
-        interval_scale -= np.float32(1 - _KEPT_REFERENCE_ERROR) * (1 - model_weight)
     elif is_compiled or not (layout.models_residual or inputs.base_is_regional):
         model_weight[:] = 0
     model_weight *= np.float32(inputs.model_weight)
-    if channels.coverage is not None:
-        interval_scale *= 1 + np.float32(_MISSING_DRIFT_WIDENING) * (1 - channels.coverage)
-        if is_compiled:
-            model_weight *= channels.coverage
+    if inputs.bounds and (layout.models_residual or not is_compiled):
+        model_weight *= inputs.bounds.evidence.resample(
+            filters.node_grid.spec, filters.window, "linear"
+        )
+    if channels.coverage is not None and is_compiled:
+        model_weight *= channels.coverage
     if not layout.models_residual:
         if inputs.base_is_regional:
             anchor += filters.read(inputs.base, 0)
@@ -103,14 +100,11 @@ def build_prior_fields(
             anchor += filters.blur(filters.read(inputs.base), BAND_SIGMAS[-1])
         model_weight[np.isnan(anchor)] = 0
         anchor[np.isnan(anchor)] = 0
-    is_comparable = is_compiled and not (layout.stationary or layout.models_residual)
     return PriorFields(
         window=filters.window,
         channels=channels.values,
         drift=drift,
         anchor=anchor,
         model_weight=model_weight,
-        interval_scale=interval_scale,
         replaces_base=not layout.models_residual,
-        compiled_base=filters.read(inputs.base, 0) if is_comparable else None,
     )

@@ -22,7 +22,7 @@ OUT_OF_RANGE = -1
 _DENSE_BLOCK_COUNT = 24
 _DENSE_MARGIN = 2.0
 # Takes absolute cell rows and columns, and for each the level whose neighbourhood it needs, or
-# OUT_OF_RANGE. Returns a (2, node_count) array of values and half-widths.
+# OUT_OF_RANGE. Returns a (field, node_count) array.
 type NodeEvaluator = Callable[[Array, Array, Array], Array]
 
 
@@ -105,10 +105,10 @@ class FieldRefiner:
         bounds = np.cumsum([len(part) for part in parts])
         return np.split(results.take(inverse, axis=1), bounds[:-1], axis=1)
 
-    def compute_fields(self, evaluate: NodeEvaluator, mask: Array) -> tuple[Array, Array]:
-        """Return values and half-widths on the finest window, where `mask` is set.
+    def compute_fields(self, evaluate: NodeEvaluator, mask: Array) -> list[Array]:
+        """Return each field on the finest window, where `mask` is set. `mask` is overwritten.
 
-        `mask` is overwritten.
+        The first field is interpolated cubically. The others, which are positive, linearly.
         """
         top_level = len(self.windows) - 1
         selections = []
@@ -126,15 +126,17 @@ class FieldRefiner:
         distant = np.flatnonzero(mask)
         nodes_by_level = [*(selection.nodes for selection in selections), np.r_[near, distant]]
         results = self._evaluate_nodes(evaluate, nodes_by_level, len(distant))
-        fields = np.zeros((2, mask.size), np.float32)
-        fields[:, nodes_by_level[-1]] = results[-1]
-        values, half_widths = fields.reshape(2, *mask.shape)
+        coarsest = np.zeros((len(results[-1]), mask.size), np.float32)
+        coarsest[:, nodes_by_level[-1]] = results[-1]
+        fields = list(coarsest.reshape(-1, *mask.shape))
 
         for level in reversed(range(top_level)):
             coarse, fine = self.windows[level + 1], self.windows[level]
-            values = upsample_nodes(values, coarse, fine, 2)
-            half_widths = upsample_nodes(half_widths, coarse, fine, 2, is_cubic=False)
+            fields = [
+                upsample_nodes(field, coarse, fine, 2, is_cubic=index == 0)
+                for index, field in enumerate(fields)
+            ]
             nodes, weights = selections[level]
-            for field, result in zip((values, half_widths), results[level], strict=True):
+            for field, result in zip(fields, results[level], strict=True):
                 field.put(nodes, weights * result + (1 - weights) * field.take(nodes))
-        return values, half_widths
+        return fields

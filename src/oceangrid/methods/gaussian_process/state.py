@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.ocean_mask import OceanMask
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
 from oceangrid.numerics.batched_kriging import compute_correlation
@@ -17,6 +18,22 @@ _MIN_STEPS = 60
 _CELLS_PER_STEP = 10
 
 type Weights = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class InfluenceBounds:
+    """What bounds the change that a job's own soundings make to a reference.
+
+    Attributes
+    ----------
+    evidence : LazyGrid
+        The weight, in [0, 1], with which the fitted model may change each position.
+    ocean_mask : OceanMask
+        The water, which land divides, and the level of its surface.
+    """
+
+    evidence: LazyGrid
+    ocean_mask: OceanMask
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +64,8 @@ class ProcessInputs:
         Whether `base` is only a smooth surface through the measurements, with no detail to keep.
     model_weight : float
         Factor on the weight of the fitted model against `base`, in [0, 1].
+    bounds : InfluenceBounds or None
+        None if `base` is no bathymetric reference, and for a model of format 2.
     """
 
     spec: GridSpec
@@ -59,6 +78,7 @@ class ProcessInputs:
     is_bathymetry: bool = True
     base_is_regional: bool = False
     model_weight: float = 1.0
+    bounds: InfluenceBounds | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from oceangrid.grid.working_grid import build_working_spec
 from oceangrid.methods.base import CostEstimate, GridRoles
 from oceangrid.methods.context import PredictionContext
 from oceangrid.methods.gaussian_process import ProcessSettings
+from oceangrid.methods.pretrained import prediction
+from oceangrid.methods.pretrained.prior import Prior, PriorSetting, load_prior
 from oceangrid.methods.remove_restore.base_surfaces import (
     BaseSurface,
     GravityGeologicBase,
@@ -40,7 +42,12 @@ class Hybrid(RemoveRestoreMethod):
         default=4, ge=2, le=16, description="Ensemble size; each network omits one inner fold."
     )
     width: int = Field(default=8, ge=1, le=128, description="Hidden units in each network.")
-    steps: int = Field(default=500, ge=1, description="Maximum number of training batches.")
+    steps: int | None = Field(
+        default=None,
+        ge=1,
+        description="Maximum number of training batches. By default 500, or none for a job with "
+        "a prior and no soundings of its own.",
+    )
     epochs: int | None = Field(
         default=None, ge=1, description="Number of training epochs, instead of `steps`."
     )
@@ -48,6 +55,11 @@ class Hybrid(RemoveRestoreMethod):
     learning_rate: float = Field(default=3e-3, gt=0, description="Peak learning rate of AdamW.")
     max_samples: int = Field(
         default=40_000, ge=100, description="Maximum number of training samples."
+    )
+    prior: PriorSetting = Field(
+        default="default",
+        description='The pre-trained prior of a bathymetric reference: "default", "none", or a '
+        "directory that `oceangrid pretrain` wrote.",
     )
     registers_reference: bool = Field(
         default=True,
@@ -58,8 +70,27 @@ class Hybrid(RemoveRestoreMethod):
     def get_grid_roles(self, task: Task, given: Collection[str]) -> GridRoles:
         if task != BATHYMETRY:
             return GridRoles(("reference",), ("bathymetry", "sediment"), polar=("sediment",))
-        polar = ("sediment", *DERIVED_ROLES, *(["gravity"] if "reference" in given else []))
-        return GridRoles(("gravity",), ("reference", "sediment"), ("tid", *DERIVED_ROLES), polar)
+        incidental = ("tid", *DERIVED_ROLES)
+        polar = ("sediment", *DERIVED_ROLES)
+        if "reference" in given:
+            return GridRoles(
+                ("reference",), ("gravity", "sediment"), incidental, (*polar, "gravity")
+            )
+        return GridRoles(("gravity",), ("reference", "sediment"), incidental, polar)
+
+    def get_halo_degrees(self, spacing: float) -> float:
+        halo = super().get_halo_degrees(spacing)
+        return halo if self.prior == "none" else max(halo, prediction.get_halo_degrees(spacing))
+
+    def needs_measurements(self, task: Task, given: Collection[str]) -> bool:
+        has_prior = task == BATHYMETRY and "reference" in given and self.prior != "none"
+        return not has_prior or self.is_training_required()
+
+    def load_prior(self, context: PredictionContext) -> Prior | None:
+        return load_prior(self.prior)
+
+    def is_training_required(self) -> bool:
+        return bool(self.steps or self.epochs)
 
     def estimate_cost(self, spacing: float, point_count: int) -> CostEstimate:
         cost = super().estimate_cost(spacing, point_count)
@@ -69,7 +100,9 @@ class Hybrid(RemoveRestoreMethod):
         return self.max_samples * _SAMPLE_BYTES
 
     def get_process_settings(self) -> ProcessSettings:
-        return ProcessSettings(**self.model_dump(exclude={"registers_reference"}))
+        return ProcessSettings(
+            **self.model_dump(exclude={"prior", "registers_reference"}, exclude_none=True)
+        )
 
     @classmethod
     def parse_flat_base(cls, record: dict[str, Any]) -> BaseSurface:
@@ -80,9 +113,9 @@ class Hybrid(RemoveRestoreMethod):
     ) -> BaseSurface:
         if (reference := context.grids.get("reference")) is None:
             return RegionalBase()
-        if not self.registers_reference:
-            return ReferenceBase()
         points = data.ship_points
+        if points.empty or not self.registers_reference:
+            return ReferenceBase()
         # Block medians are taken no more coarsely than the reference's own cells.
         specs = [build_working_spec(context.spec), reference.spec]
         spec = min(specs, key=lambda spec: spec.lat.step)

@@ -1,18 +1,20 @@
 """A prior's weights and its record, and the directory that stores them."""
 
 import hashlib
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
-from oceangrid.errors import ModelError
+from oceangrid.errors import ModelError, ParameterError
 from oceangrid.methods.base import StoredParameters
 from oceangrid.numerics.jit import Array
-from oceangrid.storage.path import StoragePath
+from oceangrid.storage.path import StoragePath, compute_digest
 
 DEFAULT_DIRECTORY = StoragePath.from_path(Path(__file__).parent / "default")
 _RECORD_NAME = "prior.json"
@@ -45,6 +47,11 @@ class PriorRecord(StoredParameters):
     block_count: int
     later_cell_count: int
     settings: dict[str, int | float]
+
+    @property
+    def digest(self) -> str:
+        """A hash of the weights and their calibration."""
+        return compute_digest(self.model_dump())
 
 
 def encode_weights(weights: dict[str, Array]) -> bytes:
@@ -89,3 +96,39 @@ class Prior:
         """Write the weights, and then the record."""
         (directory / _WEIGHTS_NAME).write_bytes(encode_weights(self.weights))
         (directory / _RECORD_NAME).write_json(self.record.model_dump())
+
+
+class PriorLocation(StoredParameters):
+    """The directory of a prior, and the hash of its record, by which a changed one is noticed."""
+
+    path: str
+    digest: str
+
+
+def parse_prior_setting(value: Any, base: StoragePath | None = None) -> Any:
+    """Replace the path of a prior, which may be relative to `base`, by its `PriorLocation`."""
+    if isinstance(value, str) and value.strip().lower() in ("default", "none"):
+        return value.strip().lower()
+    if isinstance(value, Mapping | PriorLocation):
+        return value
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ParameterError(
+            f'Invalid prior={value!r}: expected "default", "none" or the path of a directory.'
+        )
+    directory = StoragePath.from_path(value, base)
+    if str(directory) != directory.url:
+        raise ParameterError("The URL of `prior` contains credentials. Use the environment.")
+    return {"path": directory.url, "digest": Prior.load(directory).record.digest}
+
+
+type PriorSetting = Annotated[
+    Literal["default", "none"] | PriorLocation,
+    BeforeValidator(lambda value: parse_prior_setting(value)),
+]
+
+
+def load_prior(setting: PriorSetting) -> Prior | None:
+    """Load the prior that a recipe names."""
+    if isinstance(setting, PriorLocation):
+        return Prior.load(StoragePath.from_path(setting.path))
+    return Prior.load(DEFAULT_DIRECTORY) if setting == "default" else None

@@ -33,12 +33,17 @@ from oceangrid.methods.context import (
     get_reference_source,
 )
 from oceangrid.methods.gaussian_process import ProcessInputs, ProcessSettings, ProcessState
+from oceangrid.methods.gaussian_process.fitting import MIN_TRAINING_CELLS
+from oceangrid.methods.gaussian_process.state import Weights
+from oceangrid.methods.pretrained.prior import Prior, PriorRecord
+from oceangrid.methods.remove_restore import bounded
 from oceangrid.methods.remove_restore.base_surfaces import (
     BaseSurface,
     ReferenceBase,
     RegionalBase,
     list_inner_folds,
 )
+from oceangrid.methods.remove_restore.bounded import BoundedPredictor
 from oceangrid.methods.remove_restore.format1.point_kriging import (
     PointKriging,
     PointKrigingParameters,
@@ -59,6 +64,9 @@ _MAX_TRAINING_WINDOW_COUNT = 128
 _MIN_TRAINING_WINDOW_COUNT = 24
 _POINTS_PER_SAMPLE = 5  # more windows are taken until there are this many points per sample
 _BASE_ERROR_TAPER_KM = 5.0
+_PRIOR_PREFIX = "prior."  # of the names of its arrays
+# Finer outputs resolve relief that the prior's default process is not made for.
+_MIN_UNTRAINED_SPACING = 10 / 3600
 
 
 class ProcessParameters(StoredParameters):
@@ -75,6 +83,10 @@ class ProcessParameters(StoredParameters):
         such a surface do not show it.
     model_weight : float
         How far the fitted model is applied, in [0, 1].
+    is_bounded : bool
+        Whether the soundings' influence on a reference is bounded. It is not in format 2.
+    prior : PriorRecord or None
+        The pre-trained prior, whose weights are among the model's arrays.
     """
 
     kind: Literal["gaussian_process"] = "gaussian_process"
@@ -82,10 +94,15 @@ class ProcessParameters(StoredParameters):
     base_holds_measurements: bool
     base_error: IntervalCalibration | None = None
     model_weight: float = 1.0
+    is_bounded: bool = False
+    prior: PriorRecord | None = None
 
     def get_influence_radius_km(self, spec: GridSpec) -> float:
         """Return the distance within which a measurement changes the value or the error bar."""
-        return gaussian_process.get_influence_radius_km(self.process, spec)
+        radius_km = gaussian_process.get_influence_radius_km(self.process, spec)
+        if self.is_bounded:
+            return max(radius_km, bounded.get_influence_radius_km(spec, bool(self.prior)))
+        return radius_km
 
     def get_correlation_length_km(self) -> float:
         """Return the integral of the squared correlation over distance."""
@@ -93,7 +110,14 @@ class ProcessParameters(StoredParameters):
 
     def describe(self) -> str:
         """Describe the model for the report."""
-        return gaussian_process.describe_fit(self.process)
+        if not self.prior:
+            return gaussian_process.describe_fit(self.process)
+        prior = (
+            "A pre-trained network corrected the reference in its gaps, and gave their error bars."
+        )
+        if not self.process.sample_count:
+            return f"{prior} The measurements were kriged onto it locally, and nothing was trained."
+        return f"{prior} Near the soundings: {gaussian_process.describe_fit(self.process)}"
 
 
 class RemoveRestoreParameters(MethodParameters):
@@ -109,6 +133,10 @@ class RemoveRestoreParameters(MethodParameters):
 
     def get_correlation_length_km(self) -> float:
         return self.residual.get_correlation_length_km()
+
+    def get_expected_ratio(self) -> float | None:
+        prior = self.residual.prior if isinstance(self.residual, ProcessParameters) else None
+        return prior.ratios.get("compilation") if prior else None
 
     def get_reference_shift(self) -> tuple[float, float]:
         return self.base.shift if isinstance(self.base, ReferenceBase) else (0.0, 0.0)
@@ -170,6 +198,14 @@ class RemoveRestoreMethod(Method):
         """Return how the residual model is trained. By default it is one isotropic covariance."""
         return ProcessSettings(seed=self.seed, device=self.device, stationary=True)
 
+    def load_prior(self, context: PredictionContext) -> Prior | None:
+        """Return the pre-trained prior for a job with a reference, if the method has one."""
+        return None
+
+    def is_training_required(self) -> bool:
+        """Return whether the settings ask for training, even where a prior makes it needless."""
+        return True
+
     @classmethod
     def parse_parameters(cls, record: dict[str, Any]) -> MethodParameters:
         if "base" in record:
@@ -206,6 +242,7 @@ class RemoveRestoreMethod(Method):
         is_process = isinstance(parameters.residual, ProcessParameters)
         if not (is_process and isinstance(parameters.base, ReferenceBase)):
             return state
+        weight *= parameters.residual.model_weight  # which is 0 if the fit made no model
         residual = parameters.residual.model_copy(update={"model_weight": weight})
         return replace(state, parameters=parameters.model_copy(update={"residual": residual}))
 
@@ -229,20 +266,33 @@ class RemoveRestoreMethod(Method):
         )
         layer = _shift_reference(layer, base)
         inputs = _build_process_inputs(context, layer, base, sample, is_compiled)
+        is_bounded = context.task == BATHYMETRY and isinstance(base, ReferenceBase)
+        prior = self.load_prior(context) if is_bounded else None
         settings = self.get_process_settings()
-        process, weights = gaussian_process.fit_process(
-            replace(inputs, read_cells=layer.read_sounded),
-            _choose_training_windows(points, spec, settings),
-            settings,
-            workspace,
+        # A compilation's own soundings show nothing of its gaps that the prior does not know.
+        has_gain = len(records) >= MIN_TRAINING_CELLS and not (
+            is_compiled and spec.lat.step > _MIN_UNTRAINED_SPACING
         )
+        if prior and not (has_gain or self.is_training_required()):
+            process, weights = gaussian_process.create_local_process(spec.lat.step)
+        else:
+            process, weights = gaussian_process.fit_process(
+                replace(inputs, read_cells=layer.read_sounded),
+                _choose_training_windows(points, spec, settings),
+                settings,
+                workspace,
+            )
         residual = ProcessParameters(
             process=process,
             base_holds_measurements=is_compiled,
             base_error=_calibrate_base_error(context, base, sample, self.seed),
+            model_weight=float(not prior or process.sample_count > 0),
+            is_bounded=is_bounded,
+            prior=prior.record if prior else None,
         )
-        parameters = RemoveRestoreParameters(base=base, residual=residual)
-        return MethodState(parameters, weights)
+        if prior:
+            weights |= {_PRIOR_PREFIX + name: array for name, array in prior.weights.items()}
+        return MethodState(RemoveRestoreParameters(base=base, residual=residual), weights)
 
     def condition_on_points(
         self, state: MethodState, context: PredictionContext, ship_data: ShipData
@@ -256,7 +306,13 @@ class RemoveRestoreMethod(Method):
             is_compiled = isinstance(base, ReferenceBase) and layer.reference is not None
             is_compiled |= residual.base_holds_measurements
             inputs = _build_process_inputs(context, layer, base, ship_data.sample, is_compiled)
-            context.cache["process inputs"] = replace(inputs, model_weight=residual.model_weight)
+            inputs = replace(inputs, model_weight=residual.model_weight)
+            if residual.is_bounded:
+                weights, prior = _split_arrays(state)
+                context.cache["bounded predictor"] = BoundedPredictor.create(
+                    residual.process, weights, inputs, prior, context, layer
+                )
+            context.cache["process inputs"] = inputs
         else:
             index = ship_data.build_block_medians()
             surface = base.build(context, index.subsample)
@@ -279,8 +335,10 @@ class RemoveRestoreMethod(Method):
         residual = state.parameters.residual
         if isinstance(residual, PointKrigingParameters):
             return context.cache["point kriging"].predict(tile)
+        if residual.is_bounded:
+            return context.cache["bounded predictor"].predict(tile)
         inputs = replace(context.cache["process inputs"], read_cells=tile.read_cells)
-        values, half_width = gaussian_process.predict_window(
+        values, half_width, *_ = gaussian_process.predict_window(
             residual.process, state.arrays, inputs, tile.window, tile.is_ocean
         )
         if residual.base_error:
@@ -322,6 +380,17 @@ def _build_process_inputs(
     )
 
 
+def _split_arrays(state: MethodState) -> tuple[Weights, Prior | None]:
+    """Separate the process's weights from the prior."""
+    weights = {}
+    prior_weights = {}
+    for name, array in state.arrays.items():
+        part = prior_weights if name.startswith(_PRIOR_PREFIX) else weights
+        part[name.removeprefix(_PRIOR_PREFIX)] = array
+    record = state.parameters.residual.prior
+    return weights, record and Prior(record, prior_weights)
+
+
 def _choose_training_windows(
     points: pd.DataFrame, spec: GridSpec, settings: ProcessSettings
 ) -> list[Window]:
@@ -346,10 +415,10 @@ def _calibrate_base_error(
     context: PredictionContext, base: BaseSurface, sample: PointValues, seed: int
 ) -> IntervalCalibration | None:
     """Measure how much a gravity-based surface changes at points when their blocks are left out."""
+    if isinstance(base, ReferenceBase | RegionalBase):
+        return None
     table = sample.to_table()
-    if isinstance(base, ReferenceBase | RegionalBase) or not (
-        folds := list_inner_folds(table, seed)
-    ):
+    if not (folds := list_inner_folds(table, seed)):
         return None
     changes = base.build(context, sample).sample(sample.lon, sample.lat, filled=True)
     distance_km = np.empty(len(sample))

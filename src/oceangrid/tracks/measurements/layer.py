@@ -12,6 +12,7 @@ from oceangrid.grid.window import Window
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID, SourceRecords
 from oceangrid.tracks.measurements.reference_cells import FEATHER_HALO_CELLS, ReferenceSource
+from oceangrid.tracks.measurements.small_surveys import SmallSurveys
 from oceangrid.tracks.measurements.summaries import CellSummaries, summarise_records
 from oceangrid.tracks.points import PointSource
 
@@ -35,11 +36,14 @@ class MeasurementLayer:
         Tracks and gridded surveys.
     reference : ReferenceSource or None
         The reference's own measured cells.
+    small_surveys : SmallSurveys
+        Those sources of `records` whose influence is kept near them.
     """
 
     spec: GridSpec
     records: PointSource[SourceRecords]
     reference: ReferenceSource | None = None
+    small_surveys: SmallSurveys = field(default_factory=lambda: SmallSurveys.concatenate([]))
 
     @cached_property
     def _summaries(self) -> PointSource[CellSummaries]:
@@ -123,6 +127,14 @@ class MeasurementLayer:
         """Read a window so wide that a cell may appear in it more than once."""
         parts = [self.read(part) for part in window.split(window.shape[0], self.spec.lon.size // 2)]
         return MeasuredCells.merge(parts)
+
+    def remove_small_surveys(self, cells: MeasuredCells) -> MeasuredCells:
+        """Remove the cells in which a small survey has the most weight."""
+        if not len(self.small_surveys):
+            return cells
+        lon = self.spec.lon.to_degrees(cells.column)
+        lat = self.spec.lat.to_degrees(cells.row)
+        return cells[~self.small_surveys.contains(lon, lat, cells.source_id, self.spec)]
 
     def read_sounded(self, window: Window) -> MeasuredCells:
         """Read the cells of `window`, without those that mix soundings with interpolation."""

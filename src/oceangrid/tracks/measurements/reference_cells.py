@@ -7,7 +7,7 @@ import numpy as np
 from oceangrid.grid import tid
 from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.filters import apply_gaussian_blur, get_blur_radius
-from oceangrid.grid.lazy import MIN_AVERAGING_RATIO, ComputedValues, LazyGrid
+from oceangrid.grid.lazy import MIN_AVERAGING_RATIO, LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.water_level import read_water_level
 from oceangrid.grid.window import Window
@@ -147,5 +147,6 @@ class ReferenceSource:
         if is_finer:
             is_surveyed = counts[inner.get_slices_in(padded)] > 0
             adjustment[is_surveyed | (coverage > _PREDICTED_COVERAGE)] = np.nan
-        values = ComputedValues(lambda part: adjustment[part.get_slices_in(inner)])
-        return LazyGrid(coarse, values, unbounded=True).resample(spec, window, "linear", False)
+        return LazyGrid.from_window(coarse, inner, adjustment).resample(
+            spec, window, "linear", False
+        )

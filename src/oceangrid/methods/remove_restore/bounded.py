@@ -1,0 +1,131 @@
+"""Prediction over a bathymetric reference, which soundings change only as far as they support."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from oceangrid.grid.cells import MeasuredCells
+from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.spec import GridSpec
+from oceangrid.grid.window import Window
+from oceangrid.methods import gaussian_process
+from oceangrid.methods.base import Estimate
+from oceangrid.methods.context import POINT_MARGIN_KM, PredictionContext, TileContext
+from oceangrid.methods.gaussian_process import ProcessInputs, ProcessState
+from oceangrid.methods.gaussian_process.state import InfluenceBounds, Weights
+from oceangrid.methods.pretrained import prediction
+from oceangrid.methods.pretrained.prediction import PriorPredictor, PriorTile
+from oceangrid.methods.pretrained.prior import Prior
+from oceangrid.methods.remove_restore.evidence import build_evidence, get_evidence_radius_km
+from oceangrid.methods.remove_restore.half_widths import combine_half_widths, limit_half_widths
+from oceangrid.numerics.jit import Array
+from oceangrid.tracks.measurements.layer import MeasurementLayer
+from oceangrid.tracks.measurements.misfits import list_survey_misfits
+from oceangrid.tracks.measurements.small_surveys import get_max_reach_km
+
+
+def get_influence_radius_km(spec: GridSpec, has_prior: bool) -> float:
+    """Return the distance within which a sounding changes the evidence or the prior at a cell."""
+    prior_km = prediction.get_influence_radius_km(spec.lat.step) if has_prior else 0.0
+    # Both are read at the measurements that a cell is kriged from too.
+    return max(get_evidence_radius_km(spec), prior_km) + get_max_reach_km(spec)
+
+
+def _read_regional_cells(tile: TileContext, window: Window) -> MeasuredCells:
+    return tile.layer.remove_small_surveys(tile.read_cells(window))
+
+
+@dataclass(frozen=True, eq=False)
+class _ReferenceCorrection:
+    """The `BaseCorrection` of a reference."""
+
+    spec: GridSpec
+    offset: LazyGrid
+    prior: PriorTile | None
+
+    def read_correction(self, window: Window, uses_survey: bool = True) -> Array:
+        correction = np.zeros(window.shape, np.float32)
+        if self.prior:
+            correction = self.prior.read_correction(window, uses_survey)
+        if uses_survey:
+            correction += self.offset.resample(self.spec, window, "linear")
+        return correction
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedPredictor:
+    """A `process` with its `weights` and bounded `inputs`, the soundings' `offset`, and any `prior`."""
+
+    process: ProcessState
+    weights: Weights
+    inputs: ProcessInputs
+    offset: LazyGrid
+    prior: PriorPredictor | None
+
+    @classmethod
+    def create(
+        cls,
+        process: ProcessState,
+        weights: Weights,
+        inputs: ProcessInputs,
+        prior: Prior | None,
+        context: PredictionContext,
+        layer: MeasurementLayer,
+    ) -> Self:
+        """Derive the evidence from the soundings of `layer`, and give the prior its inputs."""
+        misfits = list_survey_misfits(layer, inputs.base, POINT_MARGIN_KM)
+        evidence = build_evidence(misfits, context.spec)
+        bounds = InfluenceBounds(evidence.support, context.ocean_mask)
+        predictor = prior and PriorPredictor(
+            prior=prior,
+            spec=context.spec,
+            reference=inputs.base,
+            codes=layer.reference.codes if layer.reference else None,
+            gravity=context.grids.get("gravity"),
+            ocean_mask=context.ocean_mask,
+            misfits=misfits,
+            evidence=evidence.relief_support,
+        )
+        return cls(process, weights, replace(inputs, bounds=bounds), evidence.offset, predictor)
+
+    def _predict_cells(
+        self,
+        tile: TileContext,
+        mask: Array,
+        read_cells: Callable[[Window], MeasuredCells],
+        prior: PriorTile | None,
+    ) -> Estimate:
+        """Predict the cells in `mask` from those that `read_cells` returns."""
+        inputs = replace(self.inputs, read_cells=read_cells)
+        correction = _ReferenceCorrection(tile.spec, self.offset, prior)
+        estimate = gaussian_process.predict_window(
+            self.process, self.weights, inputs, tile.window, mask, correction
+        )
+        half_widths = estimate.half_widths
+        if prior:
+            half_widths = combine_half_widths(estimate, prior, tile, self.process.sample_count > 0)
+        return Estimate(estimate.values, half_widths)
+
+    def predict(self, tile: TileContext) -> Estimate:
+        """Predict a tile without the small surveys, and with them where they reach."""
+        prior = self.prior and self.prior.evaluate(
+            gaussian_process.find_read_window(tile.spec, tile.window)
+        )
+        read_regional = partial(_read_regional_cells, tile)
+        values, half_widths = self._predict_cells(tile, tile.is_ocean, read_regional, prior)
+        if (
+            weights := tile.layer.small_surveys.compute_weights(tile.spec, tile.window)
+        ) is not None:
+            local = self._predict_cells(tile, tile.is_ocean & (weights > 0), tile.read_cells, prior)
+            values, half_widths = (
+                np.where(weights > 0, near + (1 - weights) * (far - near), far)
+                for near, far in zip(local, (values, half_widths), strict=True)
+            )
+        assert self.inputs.bounds is not None
+        water_level = self.inputs.bounds.ocean_mask.water_level
+        return Estimate(
+            values, limit_half_widths(np.asarray(half_widths), values, water_level, tile)
+        )

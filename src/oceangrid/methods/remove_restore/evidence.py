@@ -1,0 +1,174 @@
+"""How far a job's own soundings are evidence for the seafloor around them.
+
+A position is supported as far as it lies within the spread of the soundings near it: the measure is
+its Mahalanobis distance from their centroid. So a patch supports its own extent, a line a strip
+along it, and tracks across a basin the basin.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from oceangrid.grid.chunk_cache import CachedValues, MemoryCache
+from oceangrid.grid.lazy import ComputedValues, LazyGrid
+from oceangrid.grid.spec import Axis, GridSpec, round_to_index
+from oceangrid.grid.window import Window
+from oceangrid.numerics.jit import Array, jit_kernel
+from oceangrid.numerics.ramps import compute_taper
+from oceangrid.numerics.sphere import KM_PER_DEGREE, compute_longitude_scale
+from oceangrid.tracks.measurements.distance import MAX_DISTANCE_KM
+from oceangrid.tracks.measurements.misfits import SurveyMisfits, locate_misfits
+from oceangrid.tracks.points import PointSource
+
+_FINEST_SPACING = 1 / 30  # degrees
+_MIN_RADIUS_ROWS = 8
+_NARROW_FRACTION = 0.25  # of the radius; it finds a survey beside a larger one
+_CROSS_TRACK_VARIANCE = 0.12  # of the total, in every direction
+_SUPPORTED_DISTANCES = (1.6, 2.8)  # Mahalanobis; the weight falls from 1 to 0 between them
+_MIN_TOTAL_WEIGHT = 0.02  # cells
+# Fractions of the misfits' mean square, between which their mean becomes an offset of the area.
+_OFFSET_FRACTIONS = (0.6, 0.85)
+_CHUNK_SIDE = 64
+_CACHE_BYTES = 2**24
+_WEIGHT, _NORTH, _EAST, _NORTH_NORTH, _NORTH_EAST, _EAST_EAST, _MISFIT, _SQUARE = range(8)
+
+
+class Evidence(NamedTuple):
+    """What a job's own soundings show of each position.
+
+    Attributes
+    ----------
+    support : LazyGrid
+        The weight, in [0, 1], with which they may change it.
+    offset : LazyGrid
+        The misfit that those around it share, times its weight, in m.
+    relief_support : LazyGrid
+        `support` less the weight of `offset`.
+    """
+
+    support: LazyGrid
+    offset: LazyGrid
+    relief_support: LazyGrid
+
+
+@jit_kernel
+def _accumulate_moments(
+    rows: Array, columns: Array, misfits: Array, aspects: Array, radius: float, moments: Array
+) -> None:
+    """Add the weighted moments of each point's offset from the nodes around it.
+
+    Parameters
+    ----------
+    rows, columns : (point_count,) array
+        Fractional indices of the points into `moments`.
+    misfits : (point_count,) array
+        Their misfits, in m.
+    aspects : (row_count,) array
+        The width of a column in each row, in rows.
+    radius : float
+        The distance, in rows, at which a point's weight falls to 0.
+    moments : (row_count, column_count, 8) array
+        The sums of the weights, of the offsets in rows and their products, and of the misfits
+        and their squares.
+    """
+    height, width = moments.shape[:2]
+    for point in range(len(rows)):
+        first_row = max(math.ceil(rows[point] - radius), 0)
+        for row in range(first_row, min(math.floor(rows[point] + radius) + 1, height)):
+            north = rows[point] - row
+            span = math.sqrt(max(radius * radius - north * north, 0)) / aspects[row]
+            first_column = max(math.ceil(columns[point] - span), 0)
+            for column in range(first_column, min(math.floor(columns[point] + span) + 1, width)):
+                east = (columns[point] - column) * aspects[row]
+                weight = (1 - (north * north + east * east) / (radius * radius)) ** 3
+                sums = moments[row, column]
+                sums[_WEIGHT] += weight
+                sums[_NORTH] += weight * north
+                sums[_EAST] += weight * east
+                sums[_NORTH_NORTH] += weight * north * north
+                sums[_NORTH_EAST] += weight * north * east
+                sums[_EAST_EAST] += weight * east * east
+                sums[_MISFIT] += weight * misfits[point]
+                sums[_SQUARE] += weight * misfits[point] ** 2
+
+
+def _compute_support(moments: Array) -> Array:
+    """Convert the result of `_accumulate_moments` to weights in [0, 1]."""
+    total = moments[..., _WEIGHT]
+    _, north, east, nn, ne, ee = np.moveaxis(moments[..., :_MISFIT], -1, 0) / (total + 1e-30)
+    nn = nn - north * north
+    ne = ne - north * east
+    ee = ee - east * east
+    spread = nn + ee
+    floor = _CROSS_TRACK_VARIANCE * spread + 1e-6
+    square = (ee + floor) * north**2 - 2 * ne * north * east + (nn + floor) * east**2
+    square /= (nn + floor) * (ee + floor) - ne * ne
+    # Soundings within one cell would support a node or none by chance.
+    weights = compute_taper(np.sqrt(abs(square)), *_SUPPORTED_DISTANCES) * np.clip(spread, 0, 1)
+    return weights * np.minimum(total / _MIN_TOTAL_WEIGHT, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class _EvidenceFields:
+    points: PointSource[SurveyMisfits]
+    spec: GridSpec
+    radius: float
+    cache: MemoryCache = field(default_factory=lambda: MemoryCache(_CACHE_BYTES))
+
+    def _list_occupied_cells(self, window: Window) -> list[Array]:
+        """Return the mean row and column in `window`, and the mean misfit, of each cell's points."""
+        padded = self.spec.pad_window_km(window, self.radius * self.spec.lat.step * KM_PER_DEGREE)
+        points, rows, columns = locate_misfits(self.points, self.spec, padded.pad(1, 1))
+        keys = (round_to_index(rows) << 32) + round_to_index(columns)
+        _, cells, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        columns_to_average = (rows - window.row_start, columns - window.column_start, points.misfit)
+        return [np.bincount(cells, values) / counts for values in columns_to_average]
+
+    def _compute_fields(self, window: Window) -> Array:
+        fields = np.zeros((len(Evidence._fields), *window.shape), np.float32)
+        rows, columns, misfits = self._list_occupied_cells(window)
+        if not len(rows):
+            return fields
+        aspects = 1 / compute_longitude_scale(self.spec.lat.to_degrees(window.rows))
+        narrow, wide = np.zeros((2, *window.shape, _SQUARE + 1))
+        for moments, radius in ((narrow, _NARROW_FRACTION * self.radius), (wide, self.radius)):
+            _accumulate_moments(rows, columns, misfits, aspects, radius, moments)
+        wide_support = _compute_support(wide)
+        mean, mean_square = np.moveaxis(wide[..., _MISFIT:] / (wide[..., :1] + 1e-30), -1, 0)
+        offset_weight = 1 - compute_taper(mean**2 / (mean_square + 1e-30), *_OFFSET_FRACTIONS)
+        offset_weight *= wide_support
+        support = np.maximum(wide_support, _compute_support(narrow))
+        fields[:] = support, offset_weight * mean, support - offset_weight
+        return fields
+
+    def read(self, index: int, chunk: Window) -> Array:
+        """Read one field of `Evidence`."""
+        return self.cache.load(chunk, partial(self._compute_fields, chunk))[index]
+
+
+def get_evidence_radius_km(output: GridSpec) -> float:
+    """Return the distance within which a sounding counts as evidence."""
+    return max(MAX_DISTANCE_KM, _MIN_RADIUS_ROWS * output.lat.step * KM_PER_DEGREE)
+
+
+def build_evidence(points: PointSource[SurveyMisfits], output: GridSpec) -> Evidence:
+    """Build the lazy grids of the evidence in `points`."""
+    step = max(_FINEST_SPACING, output.lat.step)
+    step = 360 / round(360 / step)
+    spec = GridSpec(Axis(step / 2, step, 1), Axis(step / 2, step, 1))
+    radius = get_evidence_radius_km(output) / KM_PER_DEGREE / step
+    fields = _EvidenceFields(points, spec, radius)
+    cached = (
+        CachedValues(
+            ComputedValues(partial(fields.read, index)),
+            None,
+            (_CHUNK_SIDE, _CHUNK_SIDE),
+            MemoryCache(_CACHE_BYTES),
+            merges_reads=False,
+        )
+        for index in range(len(Evidence._fields))
+    )
+    return Evidence(*(LazyGrid(spec, values, unbounded=True) for values in cached))
