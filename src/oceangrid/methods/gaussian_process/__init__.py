@@ -3,7 +3,11 @@
 `docs/gap-model.md` gives the equations. Importing this package, and predicting, need no torch.
 """
 
-from oceangrid.methods.gaussian_process.fitting import create_local_process, fit_process
+from oceangrid.methods.gaussian_process.fitting import (
+    can_replace_base,
+    create_local_process,
+    fit_process,
+)
 from oceangrid.methods.gaussian_process.geometry import get_halo_degrees, get_influence_radius_km
 from oceangrid.methods.gaussian_process.honouring import honour_measurements
 from oceangrid.methods.gaussian_process.prediction import (
@@ -22,6 +26,7 @@ __all__ = [
     "ProcessInputs",
     "ProcessSettings",
     "ProcessState",
+    "can_replace_base",
     "create_local_process",
     "describe_fit",
     "estimate_node_costs",

@@ -88,7 +88,9 @@ def compute_exposure(is_source: Array, is_water: Array, aspects: Array, radius: 
 
 
 @jit_kernel
-def hide_neighbours(points: Array, targets: SearchTargets, is_water: Array, aspects: Array) -> None:
+def hide_neighbours(
+    points: Array, targets: SearchTargets, is_water: Array, aspects: Array, hole_radius: float
+) -> None:
     """Set COUNT to 0 for each of the job's own soundings that land separates from its target.
 
     Parameters
@@ -96,24 +98,26 @@ def hide_neighbours(points: Array, targets: SearchTargets, is_water: Array, aspe
     points : (column_count, neighbour_count + 1, target_count) float32 array
         The result of `gather_neighbours`.
     targets : SearchTargets
-        Cells of `is_water`. One on land, which only supports interpolation, keeps its neighbours.
+        Cells of `is_water`.
     is_water : (row_count, column_count) bool array
         The water, on the pyramid's finest level.
     aspects : (row_count,) float32 array
         The width of a column in each row, in rows.
+    hole_radius : float
+        A target on land keeps the soundings within this many rows: it may be a hole in a survey.
     """
     for target in range(len(targets.rows)):
         row = targets.rows[target]
         column = targets.columns[target]
-        if not is_water[row, column]:
-            continue
         for neighbour in range(points.shape[1] - 1):
             north = points[ROW, neighbour, target]
             east = points[COLUMN, neighbour, target] / aspects[row]
             is_own = points[SOURCE, neighbour, target] != REFERENCE_SOURCE_ID
             is_present = points[COUNT, neighbour, target] > 0
             step_count = int(abs(north) + abs(east)) if is_own and is_present else 0
-            for step in range(1, step_count):
+            if not is_water[row, column] and math.hypot(north, east * aspects[row]) < hole_radius:
+                continue
+            for step in range(step_count):
                 fraction = step / step_count
                 step_row = min(max(row + round(fraction * north), 0), is_water.shape[0] - 1)
                 step_column = min(max(column + round(fraction * east), 0), is_water.shape[1] - 1)

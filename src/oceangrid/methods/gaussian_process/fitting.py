@@ -17,6 +17,7 @@ from oceangrid.methods.gaussian_process.model import (
     get_typical_terms,
     localise_covariance,
 )
+from oceangrid.methods.gaussian_process.reference_weight import MAX_MODEL_WEIGHT, sum_model_weights
 from oceangrid.methods.gaussian_process.sampling import (
     SAMPLES_PER_CELL,
     GapSampler,
@@ -33,7 +34,7 @@ from oceangrid.methods.gaussian_process.state import (
 )
 from oceangrid.numerics import block_pyramid
 from oceangrid.numerics.jit import Array
-from oceangrid.parallel.executor import Workspace
+from oceangrid.parallel.executor import Executor, Workspace
 
 MIN_TRAINING_CELLS = 40
 _MIN_TRACK_COUNT = 4  # to estimate the error that a track's measurements share
@@ -43,6 +44,7 @@ _FOLD_BLOCKS_PER_RADIUS = 4
 # Of a process that is not fitted: typical abyssal hills. Its results hardly depend on them.
 _TYPICAL_RELIEF_M = 50.0
 _TYPICAL_SLOPE = 0.02
+_MAX_PROBED_WINDOW_COUNT = 7
 
 
 def _build_prior_state(
@@ -97,6 +99,19 @@ def create_local_process(spacing: float) -> tuple[ProcessState, Weights]:
         interval_factors=(GAUSSIAN_FACTOR,),
     )
     return state.model_copy(update=get_typical_terms(weights, cell_km)), weights
+
+
+def can_replace_base(inputs: ProcessInputs, windows: list[Window], executor: Executor) -> bool:
+    """Return whether a fitted model would replace most of a compiled base's gaps in `windows`."""
+    if not inputs.measured_mask:
+        return False
+    slope = 1000 * _TYPICAL_SLOPE * Scales.from_spacing(inputs.spec.lat.step).cell_km
+    probed = windows[:: len(windows) // _MAX_PROBED_WINDOW_COUNT + 1]
+    sums = executor.map_partitions(
+        partial(sum_model_weights, inputs, slope), probed, "Testing the reference"
+    )
+    total, count = np.sum([(0, 0), *sums], axis=0)
+    return bool(total > MAX_MODEL_WEIGHT / 2 * count)
 
 
 def _draw_targets(surveys: list[WindowSurvey], settings: ProcessSettings) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """The measured cells around a window, as a block pyramid, and each target's neighbourhood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.interpolation import KERNEL_WIDTHS, interpolate_points
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
-from oceangrid.methods.gaussian_process.bounds import hide_neighbours
 from oceangrid.methods.gaussian_process.geometry import (
     NodeGrid,
     Scales,
@@ -161,15 +161,15 @@ def find_neighbourhoods(
     targets: SearchTargets,
     fabric: Array,
     pattern: SearchPattern,
-    is_water: Array | None = None,
+    hide: Callable[[Array, SearchTargets], None] | None = None,
 ) -> Neighbourhoods:
     """Select the neighbours of `targets`, farther along the measured `fabric` than across it.
 
-    With `is_water` on the pyramid's finest level, those behind land are left out.
+    `hide` may set the COUNT of some to 0.
     """
     warp = np.float32(_WARP) * (fabric[2:, 0] + fabric[2:, 1])
     points = pyramid_search.gather_neighbours(pyramid, targets, warp, pattern)
-    if is_water is not None:
-        hide_neighbours(points, targets, is_water, pyramid.aspects)
+    if hide:
+        hide(points, targets)
     summary = pyramid_search.summarise_neighbours(points, pattern.radius)
     return Neighbourhoods(points, summary, fabric)

@@ -12,7 +12,11 @@ from oceangrid.grid.interpolation import mark_taps
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.water_level import read_water_level
 from oceangrid.grid.window import Window
-from oceangrid.methods.gaussian_process.bounds import compute_exposure, scale_to_depth
+from oceangrid.methods.gaussian_process.bounds import (
+    compute_exposure,
+    hide_neighbours,
+    scale_to_depth,
+)
 from oceangrid.methods.gaussian_process.centring import centre_enclosed_cells, find_exact_cells
 from oceangrid.methods.gaussian_process.channels import (
     WindowFilter,
@@ -52,7 +56,7 @@ from oceangrid.numerics.batched_kriging import solve_kriging_systems
 from oceangrid.numerics.block_pyramid import BlockPyramid, get_level_indices
 from oceangrid.numerics.grouping import group_by_key
 from oceangrid.numerics.jit import Array
-from oceangrid.numerics.pyramid_search import SearchPattern
+from oceangrid.numerics.pyramid_search import SearchPattern, SearchTargets
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID
 
@@ -71,6 +75,7 @@ _MAX_REACH_KM = 8.0
 _MIN_REACH_ROWS = 3.0
 _REACH_PER_SPREAD = 3.0
 _ENCLOSED_KM = (0.25, 1.0)  # from soundings, within which they override the reference's depth
+_MAX_HOLE_KM = 0.5
 _OPEN_SEA_DEPTH_M = 6000.0
 # Columns of the pyramid's table.
 _MODEL_RESIDUAL, _BASE_RESIDUAL, _BASE_DEPTH = range(
@@ -211,6 +216,11 @@ class _CorrectionEvaluator:
         stride = self.scales.working_stride
         return sample_nodes(fields, self.prior.window, rows / stride, columns / stride, is_cubic)
 
+    def _hide_neighbours(self, points: Array, targets: SearchTargets) -> None:
+        assert self.is_water is not None
+        hole_radius = _MAX_HOLE_KM / self.scales.cell_km
+        hide_neighbours(points, targets, self.is_water, self.pyramid.aspects, hole_radius)
+
     def _bound_residuals(self, points: Array, nearest: Array) -> tuple[Array, Array]:
         """Return the weight of the residual to the base, and the depth that it comes from."""
         cell_km = self.scales.cell_km
@@ -237,7 +247,8 @@ class _CorrectionEvaluator:
             pattern = pattern._replace(
                 neighbour_count=min(pattern.neighbour_count, _LOCAL_NEIGHBOUR_COUNT)
             )
-        neighbourhoods = find_neighbourhoods(self.pyramid, targets, fabric, pattern, self.is_water)
+        hide = None if self.is_water is None else self._hide_neighbours
+        neighbourhoods = find_neighbourhoods(self.pyramid, targets, fabric, pattern, hide)
         points = neighbourhoods.points
         points[block_pyramid.SOURCE, -1] = NO_SOURCE
         nearest = neighbourhoods.summary[pyramid_search.NEAREST]

@@ -79,15 +79,11 @@ def build_prior_fields(
     model_weight = np.ones(shape, np.float32)
     is_compiled = inputs.base_holds_measurements and not inputs.base_is_regional
     if is_compiled and inputs.measured_mask and state.sample_count and not layout.stationary:
-        primary = inputs.drift[layout.drift_roles[0]] if layout.drift_roles else None
-        detail = state.typical_slopes[0] * min(filters.node_grid.stride, 2)
-        model_weight = compute_model_weight(
-            filters, inputs.base, inputs.measured_mask, primary, detail
-        )
+        model_weight = compute_model_weight(filters, inputs, state.typical_slopes[0])
     elif is_compiled or not (layout.models_residual or inputs.base_is_regional):
         model_weight[:] = 0
     model_weight *= np.float32(inputs.model_weight)
-    if inputs.bounds and (layout.models_residual or not is_compiled):
+    if inputs.bounds and not is_compiled:
         model_weight *= inputs.bounds.evidence.resample(
             filters.node_grid.spec, filters.window, "linear"
         )

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from oceangrid.grid.lazy import ComputedValues, LazyGrid
-from oceangrid.grid.ocean_mask import OceanMask
+from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.water_level import read_water_level
 from oceangrid.grid.window import Window
@@ -31,18 +30,20 @@ from oceangrid.methods.pretrained.lattice import (
 from oceangrid.methods.pretrained.network import NETWORK_HALO, apply_network
 from oceangrid.methods.pretrained.prior import Prior
 from oceangrid.numerics.jit import Array
+from oceangrid.numerics.ramps import compute_taper
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.tracks.measurements.misfits import SurveyMisfits, locate_misfits
 from oceangrid.tracks.points import PointSource
 
 _TAP_HALO = 4  # lattice cells that interpolation reads
 _MAX_NETWORK_SIDE = 640  # lattice cells in one evaluation, which bounds its memory
-_COAST_SIGMA = 1.5  # lattice cells
 _MIN_SUMMARY_COVERAGE = 0.04  # of a lattice cell, by the soundings in one `SurveyMisfits` cell
 # The 95% half-width of the relief within a lattice cell, over the network's roughness, and the
 # power of the cell size that its variance grows with. Both are those of von Kármán abyssal hills.
 _SUBCELL_FACTOR = 2.4
 _SUBCELL_EXPONENT = 1.4
+_DETAIL_SIGMA = 1.5  # lattice cells
+_DETAIL_DEPTHS_M = (200.0, 700.0)
 _CORRECTION, _HALF_WIDTH, _SURVEY_CORRECTION, _SURVEY_HALF_WIDTH, _DETAIL_WEIGHT, _SMOOTH = range(6)
 
 
@@ -70,10 +71,8 @@ class PriorPredictor:
         The output grid.
     reference : LazyGrid
         Elevations in m.
-    codes, gravity : LazyGrid or None
-        The reference's TID grid, and the free-air anomaly in mGal.
-    ocean_mask : OceanMask
-        The water, and the level of its surface.
+    codes, gravity, water_level : LazyGrid or None
+        The reference's TID grid, the free-air anomaly in mGal, and the water surface in m.
     misfits : PointSource of SurveyMisfits
         The job's own soundings, against `reference`.
     evidence : LazyGrid
@@ -85,7 +84,7 @@ class PriorPredictor:
     reference: LazyGrid
     codes: LazyGrid | None
     gravity: LazyGrid | None
-    ocean_mask: OceanMask
+    water_level: LazyGrid | None
     misfits: PointSource[SurveyMisfits]
     evidence: LazyGrid
 
@@ -114,7 +113,7 @@ class PriorPredictor:
         return np.minimum(coverage, 1), total / np.maximum(coverage, np.float32(1e-9))
 
     def _read_fields(self, lattice: Lattice, window: Window, elevation: Array) -> LatticeFields:
-        level = read_water_level(self.ocean_mask.water_level, lattice.spec, window)
+        level = read_water_level(self.water_level, lattice.spec, window)
         survey_coverage, misfit = self._bin_misfits(lattice, window)
         return LatticeFields(
             elevation=elevation - level,
@@ -137,13 +136,6 @@ class PriorPredictor:
         )
         # Nothing is known of references that are coarser than any in training.
         return outputs.correction * scale * (self.level <= MAX_TRAINED_LEVEL), half_width * scale
-
-    def _compute_offshore_weight(self, lattice: Lattice, window: Window) -> Array:
-        """Return 0 near land, which the lattice is too coarse to keep soundings from crossing."""
-        spec = self.reference.spec
-        water = LazyGrid(spec, ComputedValues(partial(self.ocean_mask.read, spec)))
-        has_land = water.resample(lattice.spec, window, "linear") < 0.999
-        return np.clip(1 - 8 * blur_cells(has_land, _COAST_SIGMA), 0, 1)
 
     def _find_domain(self, lattice: Lattice, window: Window) -> Window:
         """Return the cells that the network needs for `window`, as far as the reference extends."""
@@ -177,11 +169,11 @@ class PriorPredictor:
         surveyed = slice(_SURVEY_CORRECTION, _SURVEY_HALF_WIDTH + 1)
         results[surveyed] = results[: _HALF_WIDTH + 1]
         if evidence.any():
-            evidence *= self._compute_offshore_weight(lattice, padded)[core]
             results[surveyed] += evidence * (self._apply_network(fields) - results[surveyed])
         results[_SMOOTH] = elevation[core]
         if fields.compiled_coverage is not None:
-            results[_DETAIL_WEIGHT] = compute_detail_weight(fields)[core]
+            weights = _compute_detail_weight(fields.compiled_coverage, fields.elevation)
+            results[_DETAIL_WEIGHT] = weights[core]
         rows = (window.rows - domain.row_start).clip(0, domain.shape[0] - 1)
         columns = (window.columns - domain.column_start).clip(0, domain.shape[1] - 1)
         return results[:, rows[:, None], columns]
@@ -205,14 +197,13 @@ class PriorPredictor:
         return PriorTile(self, zones)
 
 
-DETAIL = [1.0, 1.5]
+def _compute_detail_weight(coverage: Array, elevation: Array) -> Array:
+    """Return how much of the reference's relief within a cell is only its interpolation.
 
-
-def compute_detail_weight(fields: LatticeFields) -> Array:
-    assert fields.compiled_coverage is not None
-    near = blur_cells(np.minimum(fields.compiled_coverage * 10, 1), DETAIL[1])
-    depth = np.nan_to_num(np.maximum(-fields.elevation, 0))
-    return DETAIL[0] * np.minimum(near * 10, 1) * np.clip(depth / 500 - 0.4, 0, 1)
+    That holds beside its soundings in deep water, where the local process interpolates them better.
+    """
+    nearness = 10 * blur_cells(np.minimum(10 * coverage, 1), _DETAIL_SIGMA)
+    return np.minimum(nearness, 1) * np.nan_to_num(1 - compute_taper(-elevation, *_DETAIL_DEPTHS_M))
 
 
 class _Zone(NamedTuple):

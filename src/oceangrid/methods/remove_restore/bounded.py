@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from oceangrid.grid.cells import MeasuredCells
-from oceangrid.grid.lazy import LazyGrid
+from oceangrid.grid.lazy import ComputedValues, LazyGrid
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
 from oceangrid.methods import gaussian_process
@@ -77,7 +77,8 @@ class BoundedPredictor:
     ) -> Self:
         """Derive the evidence from the soundings of `layer`, and give the prior its inputs."""
         misfits = list_survey_misfits(layer, inputs.base, POINT_MARGIN_KM)
-        evidence = build_evidence(misfits, context.spec)
+        read_water = ComputedValues(partial(context.ocean_mask.read, inputs.base.spec))
+        evidence = build_evidence(misfits, LazyGrid(inputs.base.spec, read_water), context.spec)
         bounds = InfluenceBounds(evidence.support, context.ocean_mask)
         predictor = prior and PriorPredictor(
             prior=prior,
@@ -85,7 +86,7 @@ class BoundedPredictor:
             reference=inputs.base,
             codes=layer.reference.codes if layer.reference else None,
             gravity=context.grids.get("gravity"),
-            ocean_mask=context.ocean_mask,
+            water_level=context.get_water_level(),
             misfits=misfits,
             evidence=evidence.relief_support,
         )

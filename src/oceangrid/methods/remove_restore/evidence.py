@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oceangrid.grid.chunk_cache import CachedValues, MemoryCache
+from oceangrid.grid.filters import apply_gaussian_blur, get_blur_radius
 from oceangrid.grid.lazy import ComputedValues, LazyGrid
 from oceangrid.grid.spec import Axis, GridSpec, round_to_index
 from oceangrid.grid.window import Window
@@ -31,9 +32,12 @@ _SUPPORTED_DISTANCES = (1.6, 2.8)  # Mahalanobis; the weight falls from 1 to 0 b
 _MIN_TOTAL_WEIGHT = 0.02  # cells
 # Fractions of the misfits' mean square, between which their mean becomes an offset of the area.
 _OFFSET_FRACTIONS = (0.6, 0.85)
+_COAST_SIGMA = 1.0  # cells
 _CHUNK_SIDE = 64
 _CACHE_BYTES = 2**24
-_WEIGHT, _NORTH, _EAST, _NORTH_NORTH, _NORTH_EAST, _EAST_EAST, _MISFIT, _SQUARE = range(8)
+_WEIGHT, _NORTH, _EAST, _NORTH_NORTH, _NORTH_EAST, _EAST_EAST, _OFFSHORE, _MISFIT, _SQUARE = range(
+    9
+)
 
 
 class Evidence(NamedTuple):
@@ -46,7 +50,8 @@ class Evidence(NamedTuple):
     offset : LazyGrid
         The misfit that those around it share, times its weight, in m.
     relief_support : LazyGrid
-        `support` less the weight of `offset`.
+        `support` less the weight of `offset`. It is 0 near land, which a model of kilometre
+        scale cannot keep their influence from crossing.
     """
 
     support: LazyGrid
@@ -55,26 +60,24 @@ class Evidence(NamedTuple):
 
 
 @jit_kernel
-def _accumulate_moments(
-    rows: Array, columns: Array, misfits: Array, aspects: Array, radius: float, moments: Array
-) -> None:
+def _accumulate_moments(points: Array, aspects: Array, radius: float, moments: Array) -> None:
     """Add the weighted moments of each point's offset from the nodes around it.
 
     Parameters
     ----------
-    rows, columns : (point_count,) array
-        Fractional indices of the points into `moments`.
-    misfits : (point_count,) array
-        Their misfits, in m.
+    points : (4, point_count) array
+        Their fractional rows and columns in `moments`, their misfits in m, and their weights in
+        the misfits' sums.
     aspects : (row_count,) array
         The width of a column in each row, in rows.
     radius : float
         The distance, in rows, at which a point's weight falls to 0.
-    moments : (row_count, column_count, 8) array
+    moments : (row_count, column_count, 9) array
         The sums of the weights, of the offsets in rows and their products, and of the misfits
         and their squares.
     """
     height, width = moments.shape[:2]
+    rows, columns, misfits, misfit_weights = points[0], points[1], points[2], points[3]
     for point in range(len(rows)):
         first_row = max(math.ceil(rows[point] - radius), 0)
         for row in range(first_row, min(math.floor(rows[point] + radius) + 1, height)):
@@ -91,6 +94,8 @@ def _accumulate_moments(
                 sums[_NORTH_NORTH] += weight * north * north
                 sums[_NORTH_EAST] += weight * north * east
                 sums[_EAST_EAST] += weight * east * east
+                weight *= misfit_weights[point]
+                sums[_OFFSHORE] += weight
                 sums[_MISFIT] += weight * misfits[point]
                 sums[_SQUARE] += weight * misfits[point] ** 2
 
@@ -98,7 +103,7 @@ def _accumulate_moments(
 def _compute_support(moments: Array) -> Array:
     """Convert the result of `_accumulate_moments` to weights in [0, 1]."""
     total = moments[..., _WEIGHT]
-    _, north, east, nn, ne, ee = np.moveaxis(moments[..., :_MISFIT], -1, 0) / (total + 1e-30)
+    _, north, east, nn, ne, ee = np.moveaxis(moments[..., :_OFFSHORE], -1, 0) / (total + 1e-30)
     nn = nn - north * north
     ne = ne - north * east
     ee = ee - east * east
@@ -114,34 +119,55 @@ def _compute_support(moments: Array) -> Array:
 @dataclass(frozen=True, eq=False)
 class _EvidenceFields:
     points: PointSource[SurveyMisfits]
+    water: LazyGrid
     spec: GridSpec
     radius: float
     cache: MemoryCache = field(default_factory=lambda: MemoryCache(_CACHE_BYTES))
 
-    def _list_occupied_cells(self, window: Window) -> list[Array]:
-        """Return the mean row and column in `window`, and the mean misfit, of each cell's points."""
-        padded = self.spec.pad_window_km(window, self.radius * self.spec.lat.step * KM_PER_DEGREE)
-        points, rows, columns = locate_misfits(self.points, self.spec, padded.pad(1, 1))
+    def _average_in_cells(self, window: Window) -> list[Array]:
+        """Return the mean row, column and misfit of the points in each cell of `window`."""
+        points, rows, columns = locate_misfits(self.points, self.spec, window)
         keys = (round_to_index(rows) << 32) + round_to_index(columns)
         _, cells, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        columns_to_average = (rows - window.row_start, columns - window.column_start, points.misfit)
-        return [np.bincount(cells, values) / counts for values in columns_to_average]
+        return [np.bincount(cells, values) / counts for values in (rows, columns, points.misfit)]
+
+    def _compute_offshore_weights(self, window: Window) -> Array:
+        """Return 0 within about two cells of land, and 1 beyond three."""
+        halo = get_blur_radius(_COAST_SIGMA)
+        has_land = self.water.resample(self.spec, window.pad(halo, halo), "linear") < 0.999
+        scales = np.ones(window.shape[0])
+        land = apply_gaussian_blur(has_land.astype(np.float32), _COAST_SIGMA, scales, window.shape)
+        return np.clip(1 - 12 * land, 0, 1)
 
     def _compute_fields(self, window: Window) -> Array:
         fields = np.zeros((len(Evidence._fields), *window.shape), np.float32)
-        rows, columns, misfits = self._list_occupied_cells(window)
+        padded = self.spec.pad_window_km(window, self.radius * self.spec.lat.step * KM_PER_DEGREE)
+        padded = padded.pad(1, 1)
+        rows, columns, misfits = self._average_in_cells(padded)
         if not len(rows):
             return fields
+        offshore = self._compute_offshore_weights(padded)
+        cells = (
+            round_to_index(rows) - padded.row_start,
+            round_to_index(columns) - padded.column_start,
+        )
+        points = np.array(
+            [rows - window.row_start, columns - window.column_start, misfits, offshore[cells]]
+        )
         aspects = 1 / compute_longitude_scale(self.spec.lat.to_degrees(window.rows))
         narrow, wide = np.zeros((2, *window.shape, _SQUARE + 1))
         for moments, radius in ((narrow, _NARROW_FRACTION * self.radius), (wide, self.radius)):
-            _accumulate_moments(rows, columns, misfits, aspects, radius, moments)
+            _accumulate_moments(points, aspects, radius, moments)
         wide_support = _compute_support(wide)
-        mean, mean_square = np.moveaxis(wide[..., _MISFIT:] / (wide[..., :1] + 1e-30), -1, 0)
+        offshore_total = wide[..., _OFFSHORE]
+        mean, mean_square = np.moveaxis(wide[..., _MISFIT:], -1, 0) / (offshore_total + 1e-30)
         offset_weight = 1 - compute_taper(mean**2 / (mean_square + 1e-30), *_OFFSET_FRACTIONS)
-        offset_weight *= wide_support
+        offset_weight *= wide_support * np.minimum(
+            2 * offshore_total / (wide[..., _WEIGHT] + 1e-30), 1
+        )
         support = np.maximum(wide_support, _compute_support(narrow))
-        fields[:] = support, offset_weight * mean, support - offset_weight
+        relief_support = (support - offset_weight) * offshore[window.get_slices_in(padded)]
+        fields[:] = support, offset_weight * mean, relief_support
         return fields
 
     def read(self, index: int, chunk: Window) -> Array:
@@ -154,13 +180,15 @@ def get_evidence_radius_km(output: GridSpec) -> float:
     return max(MAX_DISTANCE_KM, _MIN_RADIUS_ROWS * output.lat.step * KM_PER_DEGREE)
 
 
-def build_evidence(points: PointSource[SurveyMisfits], output: GridSpec) -> Evidence:
-    """Build the lazy grids of the evidence in `points`."""
+def build_evidence(
+    points: PointSource[SurveyMisfits], water: LazyGrid, output: GridSpec
+) -> Evidence:
+    """Build the lazy grids of the evidence in `points`. `water` is 1 at sea and 0 on land."""
     step = max(_FINEST_SPACING, output.lat.step)
     step = 360 / round(360 / step)
     spec = GridSpec(Axis(step / 2, step, 1), Axis(step / 2, step, 1))
     radius = get_evidence_radius_km(output) / KM_PER_DEGREE / step
-    fields = _EvidenceFields(points, spec, radius)
+    fields = _EvidenceFields(points, water, spec, radius)
     cached = (
         CachedValues(
             ComputedValues(partial(fields.read, index)),

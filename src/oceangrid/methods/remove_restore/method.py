@@ -54,6 +54,7 @@ from oceangrid.parallel.executor import Workspace
 from oceangrid.tasks import BATHYMETRY
 from oceangrid.tracks.measurements.layer import MeasurementLayer
 from oceangrid.tracks.measurements.records import reduce_sample
+from oceangrid.tracks.measurements.small_surveys import SmallSurveys
 from oceangrid.tracks.medians import compute_block_medians
 from oceangrid.tracks.points import PointValues
 from oceangrid.validation.leakage import detect_leakage
@@ -269,24 +270,31 @@ class RemoveRestoreMethod(Method):
         is_bounded = context.task == BATHYMETRY and isinstance(base, ReferenceBase)
         prior = self.load_prior(context) if is_bounded else None
         settings = self.get_process_settings()
-        # A compilation's own soundings show nothing of its gaps that the prior does not know.
-        has_gain = len(records) >= MIN_TRAINING_CELLS and not (
-            is_compiled and spec.lat.step > _MIN_UNTRAINED_SPACING
+        windows = _choose_training_windows(points, spec, settings)
+        # A model predicts an independent reference's misfit, or replaces a compilation's gaps.
+        is_applied = not (is_bounded and is_compiled) or (
+            not settings.stationary
+            and gaussian_process.can_replace_base(inputs, windows, workspace.executor)
         )
+        has_soundings = len(records) >= MIN_TRAINING_CELLS
+        is_fine = has_soundings and spec.lat.step < _MIN_UNTRAINED_SPACING
+        has_gain = is_fine or (is_applied and (has_soundings or is_compiled))
         if prior and not (has_gain or self.is_training_required()):
             process, weights = gaussian_process.create_local_process(spec.lat.step)
         else:
+            # A small survey would change a model that applies far from it.
+            is_excluded = is_compiled and is_applied and not is_fine
+            layer = replace(
+                layer, small_surveys=SmallSurveys.find(records[: None if is_excluded else 0])
+            )
             process, weights = gaussian_process.fit_process(
-                replace(inputs, read_cells=layer.read_sounded),
-                _choose_training_windows(points, spec, settings),
-                settings,
-                workspace,
+                replace(inputs, read_cells=layer.read_training_cells), windows, settings, workspace
             )
         residual = ProcessParameters(
             process=process,
             base_holds_measurements=is_compiled,
             base_error=_calibrate_base_error(context, base, sample, self.seed),
-            model_weight=float(not prior or process.sample_count > 0),
+            model_weight=float(is_applied and (not prior or process.sample_count > 0)),
             is_bounded=is_bounded,
             prior=prior.record if prior else None,
         )
@@ -395,9 +403,13 @@ def _choose_training_windows(
     points: pd.DataFrame, spec: GridSpec, settings: ProcessSettings
 ) -> list[Window]:
     """Choose windows with measurements: all of a small job's, and a random few of a large one's."""
+    side = _TRAINING_WINDOW_SIDE
+    if points.empty:  # the reference's own cells may lie anywhere
+        windows = list(spec.window.split(side, side))
+        order = np.random.default_rng(settings.seed).permutation(len(windows))
+        return [windows[index] for index in np.sort(order[:_MIN_TRAINING_WINDOW_COUNT])]
     points = points[spec.contains_points(points.lon, points.lat)]
     rows, columns = spec.find_cells(points.lon, points.lat)
-    side = _TRAINING_WINDOW_SIDE
     groups = group_by_block(rows, columns, side)
     order = np.random.default_rng(settings.seed).permutation(len(groups))
     counts = np.cumsum([len(groups[index]) for index in order])

@@ -136,9 +136,9 @@ class MeasurementLayer:
         lat = self.spec.lat.to_degrees(cells.row)
         return cells[~self.small_surveys.contains(lon, lat, cells.source_id, self.spec)]
 
-    def read_sounded(self, window: Window) -> MeasuredCells:
-        """Read the cells of `window`, without those that mix soundings with interpolation."""
-        cells = self.read(window)
+    def read_training_cells(self, window: Window) -> MeasuredCells:
+        """Read `window` without small surveys, and cells that mix soundings with interpolation."""
+        cells = self.remove_small_surveys(self.read(window))
         return cells[cells.count > 0]
 
 
