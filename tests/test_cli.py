@@ -11,7 +11,7 @@ def test_demo_publishes_and_plots(demo_directory):
     stdout = (demo_directory.parent / "stdout.txt").read_text()
     stderr = (demo_directory.parent / "stderr.txt").read_text()
     assert "simulated" in stdout
-    assert "below the reference's" in stdout
+    assert "Better than the reference" in stdout
     assert "\x1b" not in stderr
     assert "Warning" not in stderr
     assert imread(demo_directory / "demo.png").std() > 0.1

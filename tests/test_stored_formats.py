@@ -13,6 +13,7 @@ from support import compute_rms
 
 import oceangrid as og
 from oceangrid.grid.xarray_adapter import assign_crs
+from oceangrid.report.text import describe_info
 
 ARCHIVES = sorted(
     path
@@ -62,6 +63,8 @@ def test_output_opens_and_verifies(recipe):
     assert len(info["ledger"]) > 0 or len(info["versions"]) == 1
     assert og.versions(output).rmse.iloc[-1] == info["validation"]["scores"]["model"]["rmse"]
     assert og.load_model(output).metrics == info["validation"]
+    has_stand_in = bool(info["validation"].get("baseline"))
+    assert ("\nmasked reference " in describe_info(info)) == has_stand_in
 
 
 def test_trained_model_predicts_the_stored_grid(recipe, client):

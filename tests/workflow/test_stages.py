@@ -95,7 +95,13 @@ def test_withheld_points_reach_only_the_published_model(job, monkeypatch):
         validation={"split": "cruises"}, compare={"truth": str(job.files / "truth.nc")}
     )
     tracks = pd.read_parquet(get_version_directory(job) / "tracks.parquet").query("flag == ''")
-    assert fitted_latitudes == [set(tracks.lat[~tracks.withheld]), set(tracks.lat)]
+    *folds, published = fitted_latitudes
+    assert published == set(tracks.lat)
+    assert len(folds) == result.validation["folds"] > 1
+    omitted = [published - latitudes for latitudes in folds]
+    assert sum(map(len, omitted)) == len(set.union(*omitted))
+    assert set.union(*omitted) <= set(tracks.lat[tracks.withheld])
+    assert sum(map(len, omitted)) == pytest.approx(tracks.withheld.sum(), rel=0.01)
     assert (tracks.groupby("cruise").withheld.nunique() == 1).all()
     assert result.validation["scores"]["truth"]["rmse"] < 30
 

@@ -85,6 +85,13 @@ def test_masked_refill_is_named_as_a_stand_in(job, compiled_grids, roles):
     assert og.versions(job.output).reference_rmse.isna().all()
 
 
+def test_compare_scores_the_reference_cells_against_a_stand_in(job, compiled_grids, tmp_path):
+    recipe = job.build_recipe(region=REGION, grids=job.grids | compiled_grids, tracks=None)
+    result = og.compare(recipe, ["hybrid"], tmp_path / "study", folds=[0], client=job.client)
+    assert list(result.tables["summary"].grid) == ["masked reference", "hybrid"]
+    assert "stand-in" in result.summary
+
+
 def test_new_soundings_are_scored_against_the_real_reference(
     job, seafloor, compiled_grids, tmp_path
 ):

@@ -21,8 +21,7 @@ from oceangrid.validation.splits import (
     split_into_groups,
 )
 
-# Further folds are scored until the withheld points span this many blocks or cruises.
-TARGET_GROUP_COUNT = 10
+_MIN_FOLD_GROUP_COUNT = 8  # blocks or cruises, for a verdict from a single fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +96,7 @@ class HoldoutSplit:
 
     @cached_property
     def test_masks(self) -> list[Array]:
-        """The test points of the fewest folds that span `TARGET_GROUP_COUNT` groups, or of all."""
+        """The test points of the first fold, or of all folds if it has too few groups."""
         if not self.is_enabled:
             return []
         points = self.points[self._is_eligible]
@@ -109,16 +108,12 @@ class HoldoutSplit:
                 'split = "cruises" needs two cruises or more, and the region has one. Use "blocks".'
             )
         config = self.config
-        test_masks = []
-        group_count = 0
-        for mask in list_holdout_masks(points, split, 1 / config.folds, self.seed, config.block_km):
-            test_masks.append(self.points.index.isin(points.index[mask]))
-            group_count += self.groups[mask].nunique()
-            if group_count >= TARGET_GROUP_COUNT:
-                break
-        if not test_masks:
+        masks = list_holdout_masks(points, split, 1 / config.folds, self.seed, config.block_km)
+        if not masks:
             log.warning("The ship points are too few or too close for any to be withheld.")
-        return test_masks
+        elif self.groups[masks[0]].nunique() >= _MIN_FOLD_GROUP_COUNT:
+            masks = masks[:1]
+        return [self.points.index.isin(points.index[mask]) for mask in masks]
 
     def get_train_mask(self, test_mask: Array) -> Array:
         """Return the points that are neither withheld nor in the buffer around those."""

@@ -28,7 +28,7 @@ def describe_scores(validation: dict[str, Any] | None) -> str:
     table = pd.DataFrame.from_dict(scores, orient="index")[list(_SCORE_LABELS)]
     float_format = f"{{:z.{DECIMAL_COUNTS[units]}f}}".format
     lines = [
-        f"Error in {units} on {validation['withheld']:,} ship points withheld "
+        f"Error in {units} on {scores['model']['n']:,} ship points withheld "
         f"{verdict.SPLIT_DESCRIPTIONS[validation['split']]}:",
         table.rename(columns=_SCORE_LABELS).to_string(
             float_format=float_format, col_space=9, na_rep="-"

@@ -148,9 +148,8 @@ def _describe_methods(run: RunState) -> str:
 
 
 def _describe_scoring(validation: ValidationScores, is_reused: bool) -> str:
-    withheld = (
-        f"{validation.withheld_count:,} ship points withheld {SPLIT_DESCRIPTIONS[validation.split]}"
-    )
+    point_count = validation.scores["model"].point_count
+    withheld = f"{point_count:,} ship points withheld {SPLIT_DESCRIPTIONS[validation.split]}"
     if validation.fold_count > 1:
         withheld += f", in {validation.fold_count} folds"
     if is_reused:

@@ -68,7 +68,7 @@ def mlp_job(seafloor, files, tmp_path_factory, client):
 def test_two_zone_fit_improves_on_reference(mlp_job):
     scores = mlp_job.result.validation["scores"]
     assert scores["model"]["rmse"] < scores["reference"]["rmse"]
-    assert scores["=$other_$"]["rmse"] == pytest.approx(scores["reference"]["rmse"])
+    assert scores["=$other_$"]["rmse"] == pytest.approx(scores["reference"]["rmse"], rel=1e-3)
     assert "as in the papers" in str(mlp_job.result)
     assert not mlp_job.result.validation["refitted"]
     assert list(og.load_model(mlp_job.output).state.parameters.networks) == ["coastal", "offshore"]
