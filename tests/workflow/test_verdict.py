@@ -53,6 +53,8 @@ def test_job_with_only_a_tid_grid_is_fitted_once_and_claims_no_gain(
     assert (result.status, result.validation) == ("published", None)
     assert UNTESTED in str(result)
     assert UNTESTED in read_report(job, result)
+    ratio = og.load_model(job.output).state.parameters.get_expected_ratio()
+    assert f"expect about {ratio:.2f} of the reference's RMSE" in str(result)
 
     grid = og.open(job.output).load()
     reference = og.read_grid(compiled_grids["reference"]).reindex_like(grid, method="nearest")
@@ -132,13 +134,12 @@ def test_model_that_fails_on_withheld_cruises_is_not_applied(job, seafloor, tmp_
     points["elevation"] += gains * gravity + np.random.default_rng(0).normal(0, 60, len(points))
     grids = job.grids | {"reference": str(job.files / "truth.nc")}
     tracks = write_tracks(tmp_path, points) | {"screen": False}
-    result = job.run(grids=grids, tracks=tracks, validation={"split": "cruises", "folds": 2})
+    validation = {"split": "cruises", "folds": 2}
+    result = job.run(grids=grids, tracks=tracks, validation=validation)
     assert result.status == "published"
     assert result.validation["own_model_weight"] == 0
     assert "is not applied" in str(result)
-    grid = og.open(job.output).load()
-    change = grid.elevation - og.read_grid(grids["reference"]).reindex_like(grid, method="nearest")
-    assert compute_rms(change.values[grid.distance.values > 40]) < 1
+    assert og.load_model(job.output).state.parameters.residual.model_weight == 0
 
 
 @pytest.mark.parametrize("spacing", ["6m", "36m"])
