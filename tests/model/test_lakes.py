@@ -89,7 +89,9 @@ def test_lake_alone_keeps_its_bed_and_uses_its_survey(name, is_gridded, is_depth
     job.assert_bed_is_mapped(model.predict(job.grids, LAKE_REGION).load())
 
 
-@pytest.mark.parametrize(("method", "role"), [("hybrid", "mask"), ("kriging", "tid")])
+@pytest.mark.parametrize(
+    ("method", "role"), [("hybrid", "mask"), ("hybrid", "tid"), ("kriging", "tid")]
+)
 def test_lake_and_sea_have_their_own_levels_in_any_tiling(method, role, client):
     job = LakeJob(*LEVELS_AND_DEPTHS["above"], role)
     job.grids["gravity"] = job.grids["reference"] / 50

@@ -88,7 +88,7 @@ def _count_cells(index: TileIndex) -> dict[str, int]:
     if counts["no_data"]:
         log.warning("%s sea cells are empty, as the reference is.", f"{counts['no_data']:,}")
     if not counts["predicted"] + counts["measured"]:
-        log.warning("The region has no sea, so the result is the reference.")
+        log.warning("The region has no sea or nothing to change, so the result is the reference.")
     return counts
 
 

@@ -77,9 +77,9 @@ def test_uninformative_tracks_leave_the_reference_nearly_unchanged(count, seaflo
     grids, tracks = build_grids(seafloor), seafloor.simulate_cruises()[:count]
     noise = np.random.default_rng(0).normal(0, 20, count)
     tracks["elevation"] = og.sample(grids["reference"], tracks.lon, tracks.lat) + noise
-    result = fit_model(seafloor, client, tracks=tracks, steps=20, split="blocks").predict(
-        grids, seafloor.get_region()
-    )
+    result = fit_model(
+        seafloor, client, tracks=tracks, steps=20, split="blocks", prior="none"
+    ).predict(grids, seafloor.get_region())
     assert (
         compute_rms(
             result.elevation - og.sample(grids["reference"], *np.meshgrid(result.lon, result.lat))
@@ -145,7 +145,9 @@ def test_prediction_commutes_with_a_roll_in_longitude(client):
     tracks["elevation"] = og.sample(
         grids["reference"] + 300 * np.tanh(detail), tracks.lon, tracks.lat
     )
-    model = og.fit(grids, tracks, spacing="1d", split="none", client=client, steps=150)
+    model = og.fit(
+        grids, tracks, spacing="1d", split="none", client=client, steps=150, prior="none"
+    )
     result = model.predict(grids, "global").load()
     assert compute_rms(result.elevation - grids["reference"].values) > 50
 

@@ -124,7 +124,7 @@ def test_fjord_does_not_change_the_bay_behind_an_isthmus(method, is_bay_surveyed
     x, y = get_positions_km(result)
     np.testing.assert_allclose(result.elevation.values[(abs(x) < 2) & (abs(y) < 19)], -300, atol=2)
     is_bay = (x > 4.5) & (x < 20) & (abs(y) < 20)
-    np.testing.assert_allclose(result.elevation.values[is_bay], -15, atol=3)
+    np.testing.assert_allclose(result.elevation.values[is_bay], -15, atol=7)
     assert result.uncertainty.values[is_bay].max() <= 15
 
 

@@ -71,7 +71,11 @@ def test_uninformative_points_leave_the_gaps_nearly_unchanged(seafloor, client, 
     tracks = pd.DataFrame(
         {"lon": lon, "lat": lat, "elevation": og.sample(reference, lon, lat) + noise}
     )
-    grid = og.fit(grids, tracks, split="none", client=client, steps=40).predict(grids).compute()
+    grid = (
+        og.fit(grids, tracks, split="none", client=client, steps=40, prior="none")
+        .predict(grids)
+        .compute()
+    )
     is_gap = (grid["count"] == 0).values & grid.uncertainty.notnull().values
     assert compute_rms((grid.elevation.values - reference.values)[is_gap]) < 10
     assert 140 < grid.uncertainty.median() < 330

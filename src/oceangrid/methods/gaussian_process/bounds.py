@@ -10,7 +10,10 @@ from oceangrid.numerics.pyramid_search import SearchTargets
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID
 
-_SHALLOW_RATIO = 3.0  # water counts as shallow below about this many times the change
+# Water counts as shallow below a multiple of the change, and on a shelf beside deeper soundings.
+_SHALLOW_RATIO = 2.0
+_SHELF_DEPTH_M = 100.0
+_SHELF_FRACTION = 0.1  # of the soundings' depth
 _DETOURS = (0.25, 0.9)  # extra path over the direct one, between which an influence ends
 _DETOUR_TOLERANCE_ROWS = 3.0
 
@@ -22,23 +25,27 @@ def scale_to_depth(changes: Array, depths: Array, source_depths: Array) -> None:
     Parameters
     ----------
     changes : (row_count, column_count) float32 array
-        Changes to the reference, in m. In shallow water they keep their ratio to the depth, so they
-        vanish at the shore; where they are small against both depths they stay as they are.
+        Changes to the reference, in m. They vanish at the shore, and stay as they are where they
+        are small against both depths.
     depths, source_depths : (row_count, column_count) float32 array
         The reference's water depth in each cell, and at the soundings that inform it, in m.
     """
     for row in range(changes.shape[0]):
         for column in range(changes.shape[1]):
-            square = np.float32(_SHALLOW_RATIO**2) * changes[row, column] ** 2 + np.float32(1e-6)
+            source_depth = source_depths[row, column]
+            shelf_depth = min(
+                np.float32(_SHELF_FRACTION) * source_depth, np.float32(_SHELF_DEPTH_M)
+            )
+            shallow = (np.float32(_SHALLOW_RATIO) * changes[row, column]) ** 2 + shelf_depth**2
             own = max(depths[row, column], np.float32(0)) ** 2
-            source = source_depths[row, column] ** 2
-            ratio = own * (source + square) / (source * (own + square))
-            changes[row, column] *= np.sqrt(ratio) if own < source else np.float32(1)
+            source = source_depth**2
+            ratio = own * (source + shallow) / (source * (own + shallow))
+            changes[row, column] *= ratio if own < source else np.float32(1)
 
 
 @jit_kernel
 def _propagate_distances(distances: Array, is_water: Array, aspects: Array) -> None:
-    """Lower `distances`, in rows, to the shortest path over `is_water` cells and their diagonals."""
+    """Lower `distances`, in rows, to the shortest path over the `is_water` cells."""
     height, width = distances.shape
     is_changed = True
     while is_changed:

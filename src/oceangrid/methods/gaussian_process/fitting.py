@@ -75,7 +75,7 @@ def _build_prior_state(
 
 
 def create_local_process(spacing: float) -> tuple[ProcessState, Weights]:
-    """Create a process for depths that needs no fit: short-ranged, and along the measured fabric."""
+    """Create a process for depths that needs no fit: short-ranged, along the measured fabric."""
     layout = ChannelLayout(
         drift_roles=(),
         covariate_roles=(),

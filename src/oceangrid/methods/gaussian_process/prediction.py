@@ -476,5 +476,8 @@ def predict_window(
     off_centre_cells = (off_centre.row - window.row_start, off_centre.column - window.column_start)
     values[off_centre_cells] += _shrink_misfits(np.nan_to_num(misfits), off_centre)
     slices = inner.get_slices_in(window)
-    fields = (values, half_widths, model_weights, exposure)
-    return ProcessEstimate(*(field[slices] if np.ndim(field) else field for field in fields))
+    model_weights, exposure = (
+        field[slices] if isinstance(field, np.ndarray) else field
+        for field in (model_weights, exposure)
+    )
+    return ProcessEstimate(values[slices], half_widths[slices], model_weights, exposure)

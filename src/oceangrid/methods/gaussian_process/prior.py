@@ -60,8 +60,8 @@ def build_prior_fields(
     if not (state.sample_count or inputs.model_weight):  # every channel has a factor of 0
         counts = count_channels(layout)
         zeros = np.zeros(shape, np.float32)
-        channels = np.zeros((counts.scalars + 2 * counts.tensors, *shape), np.float32)
-        return PriorFields(filters.window, channels, zeros, zeros, zeros, replaces_base=False)
+        unused = np.zeros((counts.scalars + 2 * counts.tensors, *shape), np.float32)
+        return PriorFields(filters.window, unused, zeros, zeros, zeros, replaces_base=False)
     channels = build_channels(inputs, layout, filters)
     scalars = channels.values[: count_channels(layout).scalars].reshape(-1, filters.window.size)
     drifts = np.zeros((2, filters.window.size), np.float32)

@@ -94,7 +94,7 @@ def _read_depth(filters: WindowFilter, inputs: ProcessInputs) -> Array:
 def sum_model_weights(
     inputs: ProcessInputs, typical_slope: float, window: Window
 ) -> tuple[float, int]:
-    """Return the sum of the weights in the deep water of a window of the output, and their count."""
+    """Return the sum of the weights in the deep water of an output window, and their count."""
     node_grid = NodeGrid(inputs.spec, Scales.from_spacing(inputs.spec.lat.step).working_stride)
     cells = shift_window(window, node_grid.row_origin, node_grid.column_origin)
     filters = WindowFilter(node_grid, find_support_window(cells, node_grid.stride))

@@ -80,6 +80,12 @@ def _compute_bands(values: Array) -> tuple[list[Array], list[Array]]:
     return [is_valid * (levels[i] - levels[i + 1]) for i in range(len(BAND_SIGMAS))], levels[1:]
 
 
+def _compute_local_power(bands: list[Array], is_valid: Array) -> Array:
+    """Return the local mean square of the finer `bands`, with a little of the widest one."""
+    power = bands[0] ** 2 + bands[1] ** 2 + bands[2] ** 2
+    return average_cells(power, is_valid, 4.0) + np.float32(0.1) * bands[3] ** 2
+
+
 def _classify_coverage(coverage: Array) -> tuple[Array, Array]:
     """Return how far each cell counts as sounded, and as fully covered, in [0, 1]."""
     low, high = _FULL_COVERAGES
@@ -104,7 +110,7 @@ def build_features(fields: LatticeFields) -> Features:
     Land counts as level with the water surface.
     """
     is_valid = ~np.isnan(fields.elevation)
-    zeros = np.zeros(is_valid.shape, np.float32)
+    zeros: Array = np.zeros(is_valid.shape, np.float32)
     bands, blurs = _compute_bands(np.minimum(fields.elevation, 0))
     depth = -blurs[0]
     is_sea = fields.elevation < 0
@@ -115,8 +121,7 @@ def build_features(fields: LatticeFields) -> Features:
     surveyed, surveyed_fully = _classify_coverage(fields.survey_coverage)
     is_gap = is_sea * (1 - compiled)
 
-    power = sum(band * band for band in bands[:3])
-    power = average_cells(power, is_valid, 4.0) + np.float32(0.1) * bands[3] ** 2
+    power = _compute_local_power(bands, is_valid)
     power += (_MIN_SCALE_M + _MIN_RELATIVE_SCALE * depth) ** 2
     misfits = [zeros] * 3
     if surveyed.any():
@@ -130,11 +135,8 @@ def build_features(fields: LatticeFields) -> Features:
     if fields.gravity is not None:
         has_gravity = ~np.isnan(fields.gravity)
         gravity_bands, _ = _compute_bands(fields.gravity)
-        gravity_power = average_cells(
-            sum(band * band for band in gravity_bands[:3]), has_gravity, 4
-        )
-        gravity_power += np.float32(0.1) * gravity_bands[3] ** 2 + _MIN_GRAVITY_SCALE_MGAL**2
-        gravity_scale = np.sqrt(gravity_power)
+        gravity_power = _compute_local_power(gravity_bands, has_gravity)
+        gravity_scale = np.sqrt(gravity_power + _MIN_GRAVITY_SCALE_MGAL**2)
         gravity_bases = [band / gravity_scale for band in gravity_bands]
         relief = (bands[1] + bands[2]) / np.float32(50)
         anomaly = (gravity_bands[1] + gravity_bands[2]) / np.float32(2)

@@ -117,8 +117,8 @@ class PriorPredictor:
         survey_coverage, misfit = self._bin_misfits(lattice, window)
         return LatticeFields(
             elevation=elevation - level,
-            compiled_coverage=self.codes and lattice.read_coverage(self.codes, window),
-            gravity=self.gravity and lattice.read(self.gravity, window),
+            compiled_coverage=lattice.read_coverage(self.codes, window) if self.codes else None,
+            gravity=lattice.read(self.gravity, window) if self.gravity else None,
             survey_coverage=survey_coverage,
             misfit=misfit,
             aspects=lattice.compute_aspects(window),

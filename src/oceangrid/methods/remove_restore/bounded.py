@@ -57,7 +57,7 @@ class _ReferenceCorrection:
 
 @dataclass(frozen=True, eq=False)
 class BoundedPredictor:
-    """A `process` with its `weights` and bounded `inputs`, the soundings' `offset`, and any `prior`."""
+    """A `process` with bounded `inputs`, the soundings' `offset`, and any `prior`."""
 
     process: ProcessState
     weights: Weights
@@ -80,16 +80,18 @@ class BoundedPredictor:
         read_water = ComputedValues(partial(context.ocean_mask.read, inputs.base.spec))
         evidence = build_evidence(misfits, LazyGrid(inputs.base.spec, read_water), context.spec)
         bounds = InfluenceBounds(evidence.support, context.ocean_mask)
-        predictor = prior and PriorPredictor(
-            prior=prior,
-            spec=context.spec,
-            reference=inputs.base,
-            codes=layer.reference.codes if layer.reference else None,
-            gravity=context.grids.get("gravity"),
-            water_level=context.get_water_level(),
-            misfits=misfits,
-            evidence=evidence.relief_support,
-        )
+        predictor = None
+        if prior:
+            predictor = PriorPredictor(
+                prior=prior,
+                spec=context.spec,
+                reference=inputs.base,
+                codes=layer.reference.codes if layer.reference else None,
+                gravity=context.grids.get("gravity"),
+                water_level=context.get_water_level(),
+                misfits=misfits,
+                evidence=evidence.relief_support,
+            )
         return cls(process, weights, replace(inputs, bounds=bounds), evidence.offset, predictor)
 
     def _predict_cells(
@@ -112,9 +114,8 @@ class BoundedPredictor:
 
     def predict(self, tile: TileContext) -> Estimate:
         """Predict a tile without the small surveys, and with them where they reach."""
-        prior = self.prior and self.prior.evaluate(
-            gaussian_process.find_read_window(tile.spec, tile.window)
-        )
+        window = gaussian_process.find_read_window(tile.spec, tile.window)
+        prior = self.prior.evaluate(window) if self.prior else None
         read_regional = partial(_read_regional_cells, tile)
         values, half_widths = self._predict_cells(tile, tile.is_ocean, read_regional, prior)
         if (

@@ -17,7 +17,7 @@ _MIN_DEPTH_LIMIT_M = 15.0
 def combine_half_widths(
     estimate: ProcessEstimate, prior: PriorTile, tile: TileContext, is_trained: bool
 ) -> Array:
-    """Combine the half-widths of the process, which are calibrated if `is_trained`, and the prior."""
+    """Combine the prior's half-widths with the process's, which count if it `is_trained`."""
     window = tile.window
     prior_widths = prior.read_half_width(window)
     if np.ndim(estimate.exposure):

@@ -240,11 +240,14 @@ class RemoveRestoreMethod(Method):
 
     def weight_own_model(self, state: MethodState, weight: float) -> MethodState:
         parameters: RemoveRestoreParameters = state.parameters
-        is_process = isinstance(parameters.residual, ProcessParameters)
-        if not (is_process and isinstance(parameters.base, ReferenceBase)):
+        residual = parameters.residual
+        if not (
+            isinstance(residual, ProcessParameters) and isinstance(parameters.base, ReferenceBase)
+        ):
             return state
-        weight *= parameters.residual.model_weight  # which is 0 if the fit made no model
-        residual = parameters.residual.model_copy(update={"model_weight": weight})
+        if not residual.model_weight:  # the fit made no model to apply
+            return state
+        residual = residual.model_copy(update={"model_weight": weight})
         return replace(state, parameters=parameters.model_copy(update={"residual": residual}))
 
     def describe_fit(self, state: MethodState) -> str:
@@ -390,8 +393,8 @@ def _build_process_inputs(
 
 def _split_arrays(state: MethodState) -> tuple[Weights, Prior | None]:
     """Separate the process's weights from the prior."""
-    weights = {}
-    prior_weights = {}
+    weights: Weights = {}
+    prior_weights: Weights = {}
     for name, array in state.arrays.items():
         part = prior_weights if name.startswith(_PRIOR_PREFIX) else weights
         part[name.removeprefix(_PRIOR_PREFIX)] = array

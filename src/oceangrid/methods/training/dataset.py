@@ -220,12 +220,13 @@ def store_samples(workspace: Workspace, patches: da.Array, ids: Array) -> Iterat
     `ids` labels each patch, and is -1 for those that only pad the last chunk.
     """
     sample_count = int(np.count_nonzero(ids >= 0))
-    chunk_length = patches.chunksize[0]
+    chunks = tuple(map(int, patches.chunksize))
+    chunk_length = chunks[0]
     store = workspace.scratch / f"samples-{uuid.uuid4().hex[:16]}.zarr"
     try:
         create_group(store, {}, {"samples": sample_count})
         sizes = dict(zip(("sample", "y", "x", "channel"), patches.shape, strict=True))
-        create_array(store, "patch", sizes, patches.dtype, patches.chunksize)
+        create_array(store, "patch", sizes, patches.dtype, chunks)
         create_array(store, "id", {"sample": len(ids)}, ids.dtype, (chunk_length,))
         StoredArray(store / "id")[:] = ids
         writes = patches.map_blocks(

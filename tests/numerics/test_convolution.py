@@ -1,0 +1,26 @@
+"""The layers of the prior's network, against torch."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from oceangrid.numerics.convolution import average_blocks, convolve_channels, upsample_bilinearly
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 2, 5), (7, 20, 33)])
+@pytest.mark.parametrize("side", [1, 3])
+def test_convolution_matches_torch(shape, side):
+    arrays = [RNG.normal(size=size).astype("f4") for size in (shape, (6, shape[0], side, side), 6)]
+    expected = functional.conv2d(*map(torch.from_numpy, arrays), padding=side // 2)
+    np.testing.assert_allclose(convolve_channels(*arrays), expected, atol=2e-5)
+
+
+def test_resampling_matches_torch():
+    values = RNG.normal(size=(1, 3, 6, 10)).astype("f4")
+    tensor = torch.from_numpy(values)
+    np.testing.assert_allclose(average_blocks(values), functional.avg_pool2d(tensor, 2), atol=1e-6)
+    expected = functional.interpolate(tensor, scale_factor=2, mode="bilinear")
+    np.testing.assert_allclose(upsample_bilinearly(values), expected, atol=1e-6)
