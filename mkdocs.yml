@@ -37,5 +37,5 @@ nav:
       - guides/regenerate.md
       - guides/python.md
   - Using it: [conventions.md, formats.md, quality.md, viewer.md, versions.md, publishing.md, survey.md, operations.md]
-  - How it works: [measurements.md, methods.md, gap-model.md, densenet.md, mlp.md, accuracy.md, performance.md, architecture.md]
+  - How it works: [measurements.md, methods.md, gap-model.md, prior.md, densenet.md, mlp.md, accuracy.md, performance.md, architecture.md]
   - Reference: [recipe.md, commands.md, api.md]
