@@ -112,7 +112,11 @@ def pretrain(
     region: Annotated[
         str | None, typer.Option(help="Region in degrees: west/east/south/north.")
     ] = None,
+    initial: Annotated[
+        str | None, typer.Option(help="A prior to train further: default, or a directory.")
+    ] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the samples.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Peak learning rate.")] = None,
     pairs: Annotated[int | None, typer.Option(help="Training pairs per block of 5°.")] = None,
     batch: Annotated[int | None, typer.Option(help="Samples per batch.")] = None,
     seed: Annotated[int | None, typer.Option(help="Random seed.")] = None,

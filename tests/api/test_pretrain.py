@@ -80,6 +80,15 @@ def test_trained_prior_removes_the_noise_of_another_block(prior, client):
     assert ratio == pytest.approx(compute_rms(errors) / 40, abs=0.05)
 
 
+def test_training_continues_from_an_initial_prior(prior, directory, client, tmp_path):
+    options = {"initial": prior, "epochs": 1, "learning_rate": 1e-5, "seed": 1} | SETTINGS
+    og.pretrain(tmp_path, directory / "blocks", client=client, **options)
+    first, second = (json.loads((path / "prior.json").read_text()) for path in (prior, tmp_path))
+    assert second["ratios"]["compilation"] == pytest.approx(
+        first["ratios"]["compilation"], abs=0.02
+    )
+
+
 def test_releases_give_the_later_cells_of_their_blocks(prior, releases, tmp_path):
     options = [f"--{name.replace('_', '-')}={path}" for name, path in releases.items()]
     process = run_cli("pretrain", tmp_path / "new", *options, "--epochs=1", "--pairs=5")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from distributed import Client
+from pydantic import TypeAdapter
 
 from oceangrid.config import parse_settings
 from oceangrid.errors import InputError, OutputError, ParameterError
@@ -20,6 +21,7 @@ from oceangrid.grid.region import parse_region
 from oceangrid.imports import import_without_collection
 from oceangrid.methods.pretrained.blocks import BlockLocation, BlockStore, list_block_locations
 from oceangrid.methods.pretrained.lattice import FINEST_SPACING
+from oceangrid.methods.pretrained.prior import PriorSetting, load_prior
 from oceangrid.methods.pretrained.settings import PretrainSettings
 from oceangrid.model.inputs import compute_shared_region, standardise_grid, validate_coverage
 from oceangrid.model.scratch import open_scratch_directory
@@ -103,6 +105,7 @@ def pretrain(
     newer_tid: PathLike | None = None,
     gravity: PathLike | None = None,
     region: Any = None,
+    initial: PathLike = "none",
     client: Client | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
@@ -126,6 +129,8 @@ def pretrain(
         Free-air gravity for the releases.
     region : sequence of float or str, optional
         `[west, east, south, north]` in degrees. By default, all that both releases cover.
+    initial : str or path, optional
+        A prior to train further: "default" or a directory. By default the weights start at random.
     client, scheduler, workers : optional
         The cluster that builds the samples, as for `run`. This process trains the network.
     scratch : str or path, optional
@@ -140,6 +145,7 @@ def pretrain(
         The path or URL of `target`.
     """
     parsed_settings = parse_settings(PretrainSettings, settings)
+    initial_prior = load_prior(TypeAdapter(PriorSetting).validate_python(initial))
     releases = {"older": older, "older_tid": older_tid, "newer": newer, "newer_tid": newer_tid}
     given = [k for k, v in (releases | {"gravity": gravity, "region": region}).items() if v]
     if blocks is None and (missing := [name for name in releases if name not in given]):
@@ -176,7 +182,7 @@ def pretrain(
         store = BlockStore.ingest(locations, reader, scratch_directory / "blocks.zarr")
         training = import_without_collection("oceangrid.methods.pretrained.training")
         workspace = Workspace(executor, scratch_directory, checkpoints)
-        prior = training.train_prior(store, parsed_settings, workspace)
+        prior = training.train_prior(store, parsed_settings, workspace, initial_prior)
         prior.save(directory)
         checkpoints.remove()
         log.info("RMSE over the reference's in withheld blocks: %s", prior.record.ratios)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from oceangrid.config import ValidationConfig
@@ -21,7 +22,7 @@ from oceangrid.validation.splits import (
     split_into_groups,
 )
 
-_MIN_FOLD_GROUP_COUNT = 8  # blocks or cruises, for a verdict from a single fold
+_MIN_SCORED_GROUP_COUNT = 8  # blocks or cruises, for a verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class HoldoutSplit:
 
     @cached_property
     def test_masks(self) -> list[Array]:
-        """The test points of the first fold, or of all folds if it has too few groups."""
+        """The test points of as many folds as have enough groups together, or of all."""
         if not self.is_enabled:
             return []
         points = self.points[self._is_eligible]
@@ -111,8 +112,8 @@ class HoldoutSplit:
         masks = list_holdout_masks(points, split, 1 / config.folds, self.seed, config.block_km)
         if not masks:
             log.warning("The ship points are too few or too close for any to be withheld.")
-        elif self.groups[masks[0]].nunique() >= _MIN_FOLD_GROUP_COUNT:
-            masks = masks[:1]
+        group_counts = np.cumsum([self.groups[mask].nunique() for mask in masks])
+        masks = masks[: np.searchsorted(group_counts, _MIN_SCORED_GROUP_COUNT) + 1]
         return [self.points.index.isin(points.index[mask]) for mask in masks]
 
     def get_train_mask(self, test_mask: Array) -> Array:

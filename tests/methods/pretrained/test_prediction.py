@@ -148,3 +148,13 @@ def test_prior_improves_real_gaps(data, name, client):
     )
     assert compute_rms(after) < 0.97 * compute_rms(before)
     assert 0.88 < np.mean(abs(after) <= result.uncertainty.values[is_later]) < 0.99
+
+
+def test_soundings_in_a_reference_are_found_without_its_tid_grid(seafloor, client):
+    truth, grids = build_job(seafloor, 1 / 120)
+    is_measured = (grids["tid"] == tid.MULTIBEAM).values
+    hills = np.random.default_rng(1).normal(0, 15, truth.shape)
+    reference = grids["reference"] + is_measured * hills
+    change = predict({"reference": reference}, client, "30s").elevation.values - reference.values
+    is_inner = ndimage.binary_erosion(is_measured, iterations=2)
+    assert compute_rms(change[is_inner]) < 0.15 * compute_rms(change[~is_measured])

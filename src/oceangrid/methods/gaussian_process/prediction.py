@@ -9,6 +9,7 @@ import numpy as np
 from oceangrid.errors import ModelError
 from oceangrid.grid.cells import MeasuredCells
 from oceangrid.grid.interpolation import mark_taps
+from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.water_level import read_water_level
 from oceangrid.grid.window import Window
@@ -307,7 +308,7 @@ def _build_pyramid(
     inputs: ProcessInputs,
     observations: Observations,
     prior: PriorFields,
-    correction: BaseCorrection | None,
+    correction: LazyGrid | None,
     models_residual: bool,
 ) -> BlockPyramid:
     """Build the pyramid with the columns from `_MODEL_RESIDUAL` to `_BASE_DEPTH`."""
@@ -327,9 +328,7 @@ def _build_pyramid(
         if correction:
             rows = cells.row + cells.row_offset.astype(float)
             columns = cells.column + cells.column_offset.astype(float)
-            extras[1] -= sample_nodes(
-                correction.read_correction(bounds)[None], bounds, rows, columns
-            )[0]
+            extras[1] -= sample_nodes(correction.read(bounds)[None], bounds, rows, columns)[0]
         if inputs.bounds and inputs.bounds.ocean_mask.water_level:
             levels = inputs.bounds.ocean_mask.water_level.resample(inputs.spec, bounds, "nearest")
             extras[2] += levels.take(cells.get_flat_indices(bounds))
@@ -433,7 +432,12 @@ def predict_window(
     model = ProcessModel(state, rescale_ranges(weights, state.cell_km / scales.cell_km))
     filters = WindowFilter(node_grid, find_support_window(extent, stride))
     prior = build_prior_fields(model, inputs, filters)
-    pyramid = _build_pyramid(inputs, observations, prior, correction, state.layout.models_residual)
+    corrections = None
+    if correction:
+        extent = shift_window(extent, -node_grid.row_origin, -node_grid.column_origin)
+        extent = extent.pad(_TAP_HALO, _TAP_HALO)
+        corrections = LazyGrid.from_window(inputs.spec, extent, correction.read_correction(extent))
+    pyramid = _build_pyramid(inputs, observations, prior, corrections, state.layout.models_residual)
 
     cells = observations.cells
     honoured = cells.select_in_window(window) if inputs.is_bathymetry else cells[:0]
@@ -460,8 +464,8 @@ def predict_window(
     if prior.model_weight.any():
         anchor = upsample_nodes(prior.anchor, prior.window, target, stride)
         changes += model_weights * (anchor - values if prior.replaces_base else anchor)
-    if correction:
-        changes += (1 - model_weights) * correction.read_correction(window)
+    if corrections:
+        changes += (1 - model_weights) * corrections.read(window)
     if np.ndim(exposure):
         unexposed = correction.read_correction(window, uses_survey=False) if correction else 0
         changes = unexposed + exposure * (changes - unexposed)

@@ -29,6 +29,7 @@ from oceangrid.methods.pretrained.lattice import (
 )
 from oceangrid.methods.pretrained.network import NETWORK_HALO, apply_network
 from oceangrid.methods.pretrained.prior import Prior
+from oceangrid.methods.pretrained.sounded_cells import infer_sounded_cells
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.numerics.sphere import KM_PER_DEGREE
@@ -171,7 +172,10 @@ class PriorPredictor:
         if evidence.any():
             results[surveyed] += evidence * (self._apply_network(fields) - results[surveyed])
         results[_SMOOTH] = elevation[core]
-        if fields.compiled_coverage is not None:
+        if fields.compiled_coverage is None:
+            sounded = infer_sounded_cells(self.reference).resample(lattice.spec, domain, "linear")
+            results[[_CORRECTION, _SURVEY_CORRECTION]] *= compute_taper(sounded, 0, LINE_COVERAGE)
+        else:
             weights = _compute_detail_weight(fields.compiled_coverage, fields.elevation)
             results[_DETAIL_WEIGHT] = weights[core]
         rows = (window.rows - domain.row_start).clip(0, domain.shape[0] - 1)
@@ -232,6 +236,8 @@ class PriorTile:
                 continue
             source = LazyGrid.from_window(lattice.spec, cells, fields[field])
             resampled = source.resample(self.predictor.spec, part, method)
+            if len(self.zones) == 1:
+                return resampled
             resampled *= weights[part.get_slices_in(rows)[0], None]
             values[part.get_slices_in(window)] += resampled
         return values
@@ -244,7 +250,8 @@ class PriorTile:
         if predictor.codes and predictor.spec.lat.step < FINEST_SPACING / 2:
             detail = predictor.reference.resample(predictor.spec, window)
             detail -= self._resample(_SMOOTH, window, "cubic")
-            correction -= self._resample(_DETAIL_WEIGHT, window, "linear") * np.nan_to_num(detail)
+            detail *= self._resample(_DETAIL_WEIGHT, window, "linear")
+            np.subtract(correction, detail, out=correction, where=~np.isnan(detail))
         return correction
 
     def read_half_width(self, window: Window, uses_survey: bool = True) -> Array:

@@ -35,6 +35,7 @@ from oceangrid.methods.training.loop import (
     train_network,
 )
 from oceangrid.methods.training.muon import Muon
+from oceangrid.numerics.jit import Array
 from oceangrid.parallel.executor import Workspace
 from oceangrid.progress import log
 from oceangrid.storage.path import StoragePath
@@ -91,10 +92,11 @@ def _cache_on_device(stream: SampleStream, device: torch.device) -> SampleStream
 class PriorNetwork(nn.Module):
     """Holds the trainable weights, and applies them to (sample, row, column, channel) patches."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, weights: dict[str, Array]) -> None:
         super().__init__()
-        weights = create_weights(DEFAULT_WIDTHS, seed)
-        self.weights = nn.ParameterDict({name: torch.from_numpy(w) for name, w in weights.items()})
+        self.weights = nn.ParameterDict(
+            {name: torch.tensor(w).float() for name, w in weights.items()}
+        )
 
     def forward(self, patches: Tensor) -> NetworkOutputs:
         dtype = torch.bfloat16 if patches.is_cuda else torch.float32
@@ -187,14 +189,14 @@ class _Validation:
 
 
 def _fit_network(
+    network: PriorNetwork,
     stream: SampleStream,
     validation: _Validation,
     settings: PretrainSettings,
     checkpoint: StoragePath | None,
-) -> PriorNetwork:
-    """Train with Muon, whose rate rises and then falls linearly."""
+) -> None:
+    """Train in place with Muon, whose rate rises and then falls linearly."""
     device = validation.device
-    network = PriorNetwork(settings.seed).to(device)
     weights = dict(network.weights)
     kernels = [weights.pop(name) for name in list(weights) if weights[name].shape[-2:] == (3, 3)]
     groups = [
@@ -234,15 +236,14 @@ def _fit_network(
         max_gradient_norm=1.0,
     )
     train_network(network, optimiser, stream, compute_batch_loss, log_progress, config)
-    return network
 
 
 def list_requests(
     blocks: BlockStore, settings: PretrainSettings
 ) -> tuple[list[SampleRequest], list[SampleRequest]]:
     """List the shuffled training samples, and the validation samples of other blocks."""
-    generator = np.random.default_rng(settings.seed)
-    indices = generator.permutation(blocks.indices).tolist()
+    # The split does not depend on the seed, so a continued training withholds the same blocks.
+    indices = np.random.default_rng(0).permutation(blocks.indices).tolist()
     if len(indices) < 2:
         raise InputError(
             f"{len(indices)} of {len(blocks.later_counts)} blocks have {MIN_LATER_CELL_COUNT} "
@@ -257,15 +258,19 @@ def list_requests(
             (indices[:withheld_count], _VALIDATION_PAIR_COUNT, False),
         )
     )
-    return [training[index] for index in generator.permutation(len(training))], validation
+    order = np.random.default_rng(settings.seed).permutation(len(training))
+    return [training[index] for index in order], validation
 
 
-def train_prior(blocks: BlockStore, settings: PretrainSettings, workspace: Workspace) -> Prior:
-    """Train a prior on `blocks`. Raise InputError if fewer than two of them have later cells."""
+def train_prior(
+    blocks: BlockStore, settings: PretrainSettings, workspace: Workspace, initial: Prior | None
+) -> Prior:
+    """Train a prior on `blocks`, from the weights of an `initial` one or from random ones."""
     requests, validation_requests = list_requests(blocks, settings)
     device = find_device(settings.device)
     recorded_settings = settings.model_dump(exclude={"device"})
-    checkpoint = workspace.get_checkpoint_path(recorded_settings, blocks.later_counts)
+    identity = [recorded_settings, initial.record.digest if initial else None]
+    checkpoint = workspace.get_checkpoint_path(identity, blocks.later_counts)
     with (
         open_samples(blocks, validation_requests, workspace, settings.seed) as validation_stream,
         open_samples(blocks, requests, workspace, settings.seed) as stream,
@@ -273,7 +278,9 @@ def train_prior(blocks: BlockStore, settings: PretrainSettings, workspace: Works
     ):
         validation_stream = _cache_on_device(validation_stream, device)
         validation = _Validation(validation_stream, validation_requests, device)
-        network = _fit_network(_cache_on_device(stream, device), validation, settings, checkpoint)
+        weights = initial.weights if initial else create_weights(DEFAULT_WIDTHS, settings.seed)
+        network = PriorNetwork(weights).to(device)
+        _fit_network(network, _cache_on_device(stream, device), validation, settings, checkpoint)
         with torch.no_grad():
             ratios, half_width_factor = validation.compute_scores(network)
     weights = export_weights(network.weights)

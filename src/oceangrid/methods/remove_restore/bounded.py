@@ -47,11 +47,12 @@ class _ReferenceCorrection:
     prior: PriorTile | None
 
     def read_correction(self, window: Window, uses_survey: bool = True) -> Array:
-        correction = np.zeros(window.shape, np.float32)
-        if self.prior:
-            correction = self.prior.read_correction(window, uses_survey)
         if uses_survey:
-            correction += self.offset.resample(self.spec, window, "linear")
+            correction = self.offset.resample(self.spec, window, "linear")
+        else:
+            correction = np.zeros(window.shape, np.float32)
+        if self.prior:
+            correction += self.prior.read_correction(window, uses_survey)
         return correction
 
 

@@ -63,6 +63,7 @@ from oceangrid.validation.splits import compute_nearest_distance_km
 _TRAINING_WINDOW_SIDE = 512
 _MAX_TRAINING_WINDOW_COUNT = 128
 _MIN_TRAINING_WINDOW_COUNT = 24
+_REFERENCE_WINDOW_COUNT = 12
 _POINTS_PER_SAMPLE = 5  # more windows are taken until there are this many points per sample
 _BASE_ERROR_TAPER_KM = 5.0
 _PRIOR_PREFIX = "prior."  # of the names of its arrays
@@ -410,7 +411,7 @@ def _choose_training_windows(
     if points.empty:  # the reference's own cells may lie anywhere
         windows = list(spec.window.split(side, side))
         order = np.random.default_rng(settings.seed).permutation(len(windows))
-        return [windows[index] for index in np.sort(order[:_MIN_TRAINING_WINDOW_COUNT])]
+        return [windows[index] for index in np.sort(order[:_REFERENCE_WINDOW_COUNT])]
     points = points[spec.contains_points(points.lon, points.lat)]
     rows, columns = spec.find_cells(points.lon, points.lat)
     groups = group_by_block(rows, columns, side)
