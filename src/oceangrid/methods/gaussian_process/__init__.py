@@ -10,8 +10,8 @@ from oceangrid.methods.gaussian_process.fitting import (
 )
 from oceangrid.methods.gaussian_process.geometry import get_halo_degrees, get_influence_radius_km
 from oceangrid.methods.gaussian_process.honouring import honour_measurements
+from oceangrid.methods.gaussian_process.node_kriging import estimate_node_costs
 from oceangrid.methods.gaussian_process.prediction import (
-    estimate_node_costs,
     find_read_window,
     predict_window,
 )

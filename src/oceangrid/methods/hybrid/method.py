@@ -86,7 +86,7 @@ class Hybrid(RemoveRestoreMethod):
         has_prior = task == BATHYMETRY and "reference" in given and self.prior != "none"
         return not has_prior or self.is_training_required()
 
-    def load_prior(self, context: PredictionContext) -> Prior | None:
+    def load_prior(self) -> Prior | None:
         return load_prior(self.prior)
 
     def is_training_required(self) -> bool:

@@ -2,17 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from oceangrid.errors import InputError
 from oceangrid.grid.derived_fields import DERIVED_ROLES
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.tid import holds_soundings
-from oceangrid.grid.window import Window
 from oceangrid.grid.working_grid import build_working_spec
 from oceangrid.methods import gaussian_process
 from oceangrid.methods.base import (
@@ -21,8 +19,6 @@ from oceangrid.methods.base import (
     Method,
     MethodParameters,
     MethodState,
-    StoredParameters,
-    TrainingHistory,
 )
 from oceangrid.methods.calibration import IntervalCalibration, calibrate_intervals
 from oceangrid.methods.context import (
@@ -32,11 +28,9 @@ from oceangrid.methods.context import (
     TileContext,
     get_reference_source,
 )
-from oceangrid.methods.gaussian_process import ProcessInputs, ProcessSettings, ProcessState
+from oceangrid.methods.gaussian_process import ProcessInputs, ProcessSettings
 from oceangrid.methods.gaussian_process.fitting import MIN_TRAINING_CELLS
-from oceangrid.methods.gaussian_process.state import Weights
-from oceangrid.methods.pretrained.prior import Prior, PriorRecord
-from oceangrid.methods.remove_restore import bounded
+from oceangrid.methods.pretrained.prior import Prior
 from oceangrid.methods.remove_restore.base_surfaces import (
     BaseSurface,
     ReferenceBase,
@@ -48,7 +42,16 @@ from oceangrid.methods.remove_restore.format1.point_kriging import (
     PointKriging,
     PointKrigingParameters,
 )
-from oceangrid.numerics.grouping import group_by_block
+from oceangrid.methods.remove_restore.parameters import (
+    ProcessParameters,
+    RemoveRestoreParameters,
+    join_arrays,
+    split_arrays,
+)
+from oceangrid.methods.remove_restore.training_windows import (
+    choose_random_windows,
+    choose_training_windows,
+)
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.parallel.executor import Workspace
 from oceangrid.tasks import BATHYMETRY
@@ -60,96 +63,9 @@ from oceangrid.tracks.points import PointValues
 from oceangrid.validation.leakage import detect_leakage
 from oceangrid.validation.splits import compute_nearest_distance_km
 
-_TRAINING_WINDOW_SIDE = 512
-_MAX_TRAINING_WINDOW_COUNT = 128
-_MIN_TRAINING_WINDOW_COUNT = 24
-_REFERENCE_WINDOW_COUNT = 12
-_POINTS_PER_SAMPLE = 5  # more windows are taken until there are this many points per sample
 _BASE_ERROR_TAPER_KM = 5.0
-_PRIOR_PREFIX = "prior."  # of the names of its arrays
 # Finer outputs resolve relief that the prior's default process is not made for.
 _MIN_UNTRAINED_SPACING = 10 / 3600
-
-
-class ProcessParameters(StoredParameters):
-    """A Gaussian process of the residuals.
-
-    Attributes
-    ----------
-    process : ProcessState
-        Its fitted parameters.
-    base_holds_measurements : bool
-        Whether the reference was compiled from the soundings.
-    base_error : IntervalCalibration or None
-        The error in the gaps of a base surface that passes through the measurements. Residuals to
-        such a surface do not show it.
-    model_weight : float
-        How far the fitted model is applied, in [0, 1].
-    is_bounded : bool
-        Whether the soundings' influence on a reference is bounded. It is not in format 2.
-    prior : PriorRecord or None
-        The pre-trained prior, whose weights are among the model's arrays.
-    """
-
-    kind: Literal["gaussian_process"] = "gaussian_process"
-    process: ProcessState
-    base_holds_measurements: bool
-    base_error: IntervalCalibration | None = None
-    model_weight: float = 1.0
-    is_bounded: bool = False
-    prior: PriorRecord | None = None
-
-    def get_influence_radius_km(self, spec: GridSpec) -> float:
-        """Return the distance within which a measurement changes the value or the error bar."""
-        radius_km = gaussian_process.get_influence_radius_km(self.process, spec)
-        if self.is_bounded:
-            return max(radius_km, bounded.get_influence_radius_km(spec, bool(self.prior)))
-        return radius_km
-
-    def get_correlation_length_km(self) -> float:
-        """Return the integral of the squared correlation over distance."""
-        return self.process.get_correlation_length_km()
-
-    def describe(self) -> str:
-        """Describe the model for the report."""
-        if not self.prior:
-            return gaussian_process.describe_fit(self.process)
-        prior = (
-            "A pre-trained network corrected the reference in its gaps, and gave their error bars."
-        )
-        if not self.process.sample_count:
-            return f"{prior} The measurements were kriged onto it locally, and nothing was trained."
-        return f"{prior} Near the soundings: {gaussian_process.describe_fit(self.process)}"
-
-
-class RemoveRestoreParameters(MethodParameters):
-    """A `base` surface and a `residual` model."""
-
-    base: BaseSurface
-    residual: Annotated[ProcessParameters | PointKrigingParameters, Field(discriminator="kind")]
-
-    def get_histories(self) -> dict[str, TrainingHistory]:
-        residual = self.residual
-        source = residual.process if isinstance(residual, ProcessParameters) else residual.trend
-        return {"network": source.history} if source and source.history else {}
-
-    def get_correlation_length_km(self) -> float:
-        return self.residual.get_correlation_length_km()
-
-    def get_expected_ratio(self) -> float | None:
-        prior = self.residual.prior if isinstance(self.residual, ProcessParameters) else None
-        return prior.ratios.get("compilation") if prior else None
-
-    def get_reference_shift(self) -> tuple[float, float]:
-        return self.base.shift if isinstance(self.base, ReferenceBase) else (0.0, 0.0)
-
-    def depends_on_all_points(self) -> bool:
-        return self.base.depends_on_all_points
-
-    def list_incidental_roles(self) -> list[str]:
-        if isinstance(self.residual, PointKrigingParameters):
-            return []
-        return [role for role in self.residual.process.layout.drift_roles if role in DERIVED_ROLES]
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +116,7 @@ class RemoveRestoreMethod(Method):
         """Return how the residual model is trained. By default it is one isotropic covariance."""
         return ProcessSettings(seed=self.seed, device=self.device, stationary=True)
 
-    def load_prior(self, context: PredictionContext) -> Prior | None:
+    def load_prior(self) -> Prior | None:
         """Return the pre-trained prior for a job with a reference, if the method has one."""
         return None
 
@@ -246,7 +162,8 @@ class RemoveRestoreMethod(Method):
             isinstance(residual, ProcessParameters) and isinstance(parameters.base, ReferenceBase)
         ):
             return state
-        if not residual.model_weight:  # the fit made no model to apply
+        # A compilation's own detail weights the model, which a few new soundings must not overrule.
+        if not residual.model_weight or residual.base_holds_measurements:
             return state
         residual = residual.model_copy(update={"model_weight": weight})
         return replace(state, parameters=parameters.model_copy(update={"residual": residual}))
@@ -272,28 +189,29 @@ class RemoveRestoreMethod(Method):
         layer = _shift_reference(layer, base)
         inputs = _build_process_inputs(context, layer, base, sample, is_compiled)
         is_bounded = context.task == BATHYMETRY and isinstance(base, ReferenceBase)
-        prior = self.load_prior(context) if is_bounded else None
-        settings = self.get_process_settings()
-        windows = _choose_training_windows(points, spec, settings)
-        # A model predicts an independent reference's misfit, or replaces a compilation's gaps.
-        is_applied = not (is_bounded and is_compiled) or (
-            not settings.stationary
-            and gaussian_process.can_replace_base(inputs, windows, workspace.executor)
-        )
+        prior = self.load_prior() if is_bounded else None
         has_soundings = len(records) >= MIN_TRAINING_CELLS
         is_fine = has_soundings and spec.lat.step < _MIN_UNTRAINED_SPACING
-        has_gain = is_fine or (is_applied and (has_soundings or is_compiled))
-        if prior and not (has_gain or self.is_training_required()):
-            process, weights = gaussian_process.create_local_process(spec.lat.step)
+        is_required = not prior or is_fine or self.is_training_required()
+        settings = self.get_process_settings()
+        if layer.reference and not is_required:
+            # A small survey must not change a model that applies far from it.
+            windows = choose_random_windows(spec, self.seed)
+            layer = replace(layer, small_surveys=SmallSurveys.find(records))
         else:
-            # A small survey would change a model that applies far from it.
-            is_excluded = is_compiled and is_applied and not is_fine
-            layer = replace(
-                layer, small_surveys=SmallSurveys.find(records[: None if is_excluded else 0])
+            windows = choose_training_windows(points, spec, settings)
+        # A model replaces a compilation's gaps, or else predicts the misfit of the base.
+        is_applied = has_soundings or not prior
+        if is_bounded and is_compiled:
+            is_applied = not settings.stationary and gaussian_process.can_replace_base(
+                inputs, windows, workspace.executor
             )
+        if is_applied or is_required:
             process, weights = gaussian_process.fit_process(
                 replace(inputs, read_cells=layer.read_training_cells), windows, settings, workspace
             )
+        else:
+            process, weights = gaussian_process.create_local_process(spec.lat.step)
         residual = ProcessParameters(
             process=process,
             base_holds_measurements=is_compiled,
@@ -302,9 +220,8 @@ class RemoveRestoreMethod(Method):
             is_bounded=is_bounded,
             prior=prior.record if prior else None,
         )
-        if prior:
-            weights |= {_PRIOR_PREFIX + name: array for name, array in prior.weights.items()}
-        return MethodState(RemoveRestoreParameters(base=base, residual=residual), weights)
+        parameters = RemoveRestoreParameters(base=base, residual=residual)
+        return MethodState(parameters, join_arrays(weights, prior))
 
     def condition_on_points(
         self, state: MethodState, context: PredictionContext, ship_data: ShipData
@@ -320,7 +237,7 @@ class RemoveRestoreMethod(Method):
             inputs = _build_process_inputs(context, layer, base, ship_data.sample, is_compiled)
             inputs = replace(inputs, model_weight=residual.model_weight)
             if residual.is_bounded:
-                weights, prior = _split_arrays(state)
+                weights, prior = split_arrays(state.arrays, residual.prior)
                 context.cache["bounded predictor"] = BoundedPredictor.create(
                     residual.process, weights, inputs, prior, context, layer
                 )
@@ -390,41 +307,6 @@ def _build_process_inputs(
         is_bathymetry=is_bathymetry,
         base_is_regional=isinstance(base, RegionalBase),
     )
-
-
-def _split_arrays(state: MethodState) -> tuple[Weights, Prior | None]:
-    """Separate the process's weights from the prior."""
-    weights: Weights = {}
-    prior_weights: Weights = {}
-    for name, array in state.arrays.items():
-        part = prior_weights if name.startswith(_PRIOR_PREFIX) else weights
-        part[name.removeprefix(_PRIOR_PREFIX)] = array
-    record = state.parameters.residual.prior
-    return weights, record and Prior(record, prior_weights)
-
-
-def _choose_training_windows(
-    points: pd.DataFrame, spec: GridSpec, settings: ProcessSettings
-) -> list[Window]:
-    """Choose windows with measurements: all of a small job's, and a random few of a large one's."""
-    side = _TRAINING_WINDOW_SIDE
-    if points.empty:  # the reference's own cells may lie anywhere
-        windows = list(spec.window.split(side, side))
-        order = np.random.default_rng(settings.seed).permutation(len(windows))
-        return [windows[index] for index in np.sort(order[:_REFERENCE_WINDOW_COUNT])]
-    points = points[spec.contains_points(points.lon, points.lat)]
-    rows, columns = spec.find_cells(points.lon, points.lat)
-    groups = group_by_block(rows, columns, side)
-    order = np.random.default_rng(settings.seed).permutation(len(groups))
-    counts = np.cumsum([len(groups[index]) for index in order])
-    count = np.searchsorted(counts, _POINTS_PER_SAMPLE * settings.max_samples) + 1
-    count = np.clip(count, _MIN_TRAINING_WINDOW_COUNT, _MAX_TRAINING_WINDOW_COUNT)
-    windows = []
-    for index in np.sort(order[:count]):
-        row, column = (int(indices[groups[index][0]]) // side * side for indices in (rows, columns))
-        row_stop = min(row + side, spec.lat.size)
-        windows.append(Window(row, row_stop, column, min(column + side, spec.lon.size)))
-    return windows
 
 
 def _calibrate_base_error(
