@@ -262,7 +262,8 @@ class HoldoutValidation:
         tables = []
         for test_mask in self._test_masks:
             model = self.train(self.get_train_mask(test_mask))
-            unweighted = _weight_own_model(model, 0.0)
+            # Errors against a stand-in show nothing of what the model does to the reference.
+            unweighted = model if self.split.leakage_evidence else _weight_own_model(model, 0.0)
             others = {} if unweighted is model else {_UNWEIGHTED: unweighted}
             tables.append(self._score_fold(test_mask, model, **others))
         table = pd.concat(tables).sort_index()

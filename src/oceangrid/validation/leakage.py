@@ -22,13 +22,21 @@ _MIN_PROBE_COUNT = 30
 _MAX_PROBE_COUNT = 20_000
 
 
-def detect_leakage(medians: pd.DataFrame, task: Task, grids: Mapping[str, LazyGrid]) -> str | None:
-    """Describe the evidence that the reference holds these block medians; None if there is none."""
+def detect_leakage(
+    medians: pd.DataFrame,
+    task: Task,
+    grids: Mapping[str, LazyGrid],
+    max_ratio: float = _MAX_LEAKED_RATIO,
+) -> str | None:
+    """Describe the evidence that the reference holds these block medians; None if there is none.
+
+    Without a TID grid, the evidence is a `compute_residual_detail_ratio` below `max_ratio`.
+    """
     if task != BATHYMETRY or "reference" not in grids or medians.empty:
         return None
     if fraction := find_measured_points(medians, grids).mean():
         return f"its TID grid marks {fraction:.0%} of the soundings' cells as measured"
-    if (ratio := compute_residual_detail_ratio(medians)) < _MAX_LEAKED_RATIO:
+    if (ratio := compute_residual_detail_ratio(medians)) < max_ratio:
         return f"it has {1 - ratio:.0%} of the ships' finest detail, which gravity cannot give"
     return None
 

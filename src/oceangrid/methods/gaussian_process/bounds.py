@@ -11,7 +11,8 @@ from oceangrid.numerics.ramps import compute_taper
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID
 
 # Water counts as shallow below a multiple of the change, and on a shelf beside deeper soundings.
-_SHALLOW_RATIO = 2.0
+_RISE_RATIO = 2.0
+_FALL_RATIO = 0.5  # the surface does not limit how much deeper the seafloor can be
 _SHELF_DEPTH_M = 100.0
 _SHELF_FRACTION = 0.1  # of the soundings' depth
 _DETOURS = (0.25, 0.9)  # extra path over the direct one, between which an influence ends
@@ -36,7 +37,10 @@ def scale_to_depth(changes: Array, depths: Array, source_depths: Array) -> None:
             shelf_depth = min(
                 np.float32(_SHELF_FRACTION) * source_depth, np.float32(_SHELF_DEPTH_M)
             )
-            shallow = (np.float32(_SHALLOW_RATIO) * changes[row, column]) ** 2 + shelf_depth**2
+            change = changes[row, column]
+            shallow = (
+                np.float32(_RISE_RATIO if change > 0 else _FALL_RATIO) * change
+            ) ** 2 + shelf_depth**2
             own = max(depths[row, column], np.float32(0)) ** 2
             source = source_depth**2
             ratio = own * (source + shallow) / (source * (own + shallow))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
@@ -29,7 +30,7 @@ from oceangrid.methods.pretrained.lattice import (
 )
 from oceangrid.methods.pretrained.network import NETWORK_HALO, apply_network
 from oceangrid.methods.pretrained.prior import Prior
-from oceangrid.methods.pretrained.sounded_cells import infer_sounded_cells
+from oceangrid.methods.pretrained.sounded_cells import MAX_INFERRED_SPACING, infer_sounded_cells
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.numerics.sphere import KM_PER_DEGREE
@@ -94,6 +95,11 @@ class PriorPredictor:
         """The level of the lattice. A coarse output needs no finer one than its reference."""
         return min(get_level(self.spec.lat.step), max(get_level(self.reference.spec.lat.step), 1))
 
+    @property
+    def _cell_ratio(self) -> float:
+        """The height of the output's cells over the lattice's."""
+        return self.spec.lat.step / (FINEST_SPACING * 2**self.level)
+
     @cached_property
     def _weights(self) -> dict[str, Array]:
         return {name: array.astype(np.float32) for name, array in self.prior.weights.items()}
@@ -130,8 +136,7 @@ class PriorPredictor:
         """Return the correction and the half-width at the output's resolution, in m."""
         channels, scale = build_features(fields)
         outputs = apply_network(self._weights, channels)
-        cell_ratio = self.spec.lat.step / (FINEST_SPACING * 2**self.level)
-        subcell = _SUBCELL_FACTOR * math.sqrt(max(1 - cell_ratio**_SUBCELL_EXPONENT, 0))
+        subcell = _SUBCELL_FACTOR * math.sqrt(max(1 - self._cell_ratio**_SUBCELL_EXPONENT, 0))
         half_width = np.hypot(
             self.prior.record.half_width_factor * outputs.half_width, subcell * outputs.roughness
         )
@@ -140,7 +145,7 @@ class PriorPredictor:
 
     def _find_domain(self, lattice: Lattice, window: Window) -> Window:
         """Return the cells that the network needs for `window`, as far as the reference extends."""
-        domain = window.pad(NETWORK_HALO, NETWORK_HALO)
+        domain = window.pad(NETWORK_HALO + 1, NETWORK_HALO + 1)
         spec = self.reference.spec
         rows, columns = spec.to_indices(*lattice.spec.get_coordinates(domain))
         inside_rows = domain.rows[spec.contains_indices(rows, np.zeros(1))]
@@ -172,12 +177,19 @@ class PriorPredictor:
         if evidence.any():
             results[surveyed] += evidence * (self._apply_network(fields) - results[surveyed])
         results[_SMOOTH] = elevation[core]
-        if fields.compiled_coverage is None:
+        if (
+            fields.compiled_coverage is None
+            and self.reference.spec.lat.step <= MAX_INFERRED_SPACING
+        ):
             sounded = infer_sounded_cells(self.reference).resample(lattice.spec, domain, "linear")
             results[[_CORRECTION, _SURVEY_CORRECTION]] *= compute_taper(sounded, 0, LINE_COVERAGE)
-        else:
+        if fields.compiled_coverage is not None:
             weights = _compute_detail_weight(fields.compiled_coverage, fields.elevation)
             results[_DETAIL_WEIGHT] = weights[core]
+        if (sharpening := (1 - self._cell_ratio**2) / 24) > 0:
+            # Interpolation takes point values, and the cells have means.
+            for field in (_CORRECTION, _SURVEY_CORRECTION, _SMOOTH):
+                results[field] -= sharpening * np.nan_to_num(ndimage.laplace(results[field]))
         rows = (window.rows - domain.row_start).clip(0, domain.shape[0] - 1)
         columns = (window.columns - domain.column_start).clip(0, domain.shape[1] - 1)
         return results[:, rows[:, None], columns]

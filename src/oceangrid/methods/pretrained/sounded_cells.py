@@ -15,6 +15,7 @@ from oceangrid.numerics.jit import Array
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 
+MAX_INFERRED_SPACING = 75 / 3600  # degrees; coarser cells alias altimetry's relief and the shorter
 _ALTIMETRY_WAVELENGTH_KM = 10.0
 _MIN_WAVELENGTH_CELLS = 7.0  # a finer reference is judged by relief of this length
 _SHORT_RELIEF_RATIO = 1.6  # of the squared wavenumber, at which a cell counts as sounded

@@ -64,6 +64,8 @@ from oceangrid.validation.leakage import detect_leakage
 from oceangrid.validation.splits import compute_nearest_distance_km
 
 _BASE_ERROR_TAPER_KM = 5.0
+# A reference that lacks more of the soundings' detail leaves a misfit that is worth modelling.
+_MAX_COMPILED_RATIO = 0.5
 # Finer outputs resolve relief that the prior's default process is not made for.
 _MIN_UNTRAINED_SPACING = 10 / 3600
 
@@ -184,7 +186,8 @@ class RemoveRestoreMethod(Method):
         sample = PointValues.from_table(data.medians)
         is_compiled = isinstance(base, ReferenceBase) and (
             layer.reference is not None
-            or detect_leakage(data.medians, context.task, context.grids) is not None
+            or detect_leakage(data.medians, context.task, context.grids, _MAX_COMPILED_RATIO)
+            is not None
         )
         layer = _shift_reference(layer, base)
         inputs = _build_process_inputs(context, layer, base, sample, is_compiled)
