@@ -1,6 +1,6 @@
 """Whole runs at GEBCO's density from the shell, against GMT on the same soundings.
 
-    python benchmarks/compilation.py [gmt] [survey] [workers] [growth] [band]
+    python benchmarks/compilation.py [gmt] [gebco] [survey] [workers] [growth] [band]
 
 GMT reads binary points, uses one core and no gravity, and estimates no uncertainty. The trained
 model comes from a job of one million cells.
@@ -21,7 +21,13 @@ from harness import (
     run_benchmarks,
     run_shell,
 )
-from mirrored import CELLS_PER_DEGREE, MirroredArea, choose_square_region, write_mirrored_survey
+from mirrored import (
+    CELLS_PER_DEGREE,
+    MirroredArea,
+    choose_square_region,
+    write_mirrored_gebco,
+    write_mirrored_survey,
+)
 
 import oceangrid as og
 from oceangrid.grid.region import Region
@@ -88,13 +94,23 @@ def benchmark_gmt(directory: Path) -> None:
     cases = {
         "TID grid, trained model": _TID_TABLES + _TRAINED_TABLE,
         "Parquet points, trained model": _POINT_TABLES + _TRAINED_TABLE,
-        "TID grid, with training": _TID_TABLES,
+        "TID grid, by default": _TID_TABLES,
+        "TID grid, fully trained": _TID_TABLES + "[model]\nsteps = 500\n",
     }
     for label, tables in cases.items():
         write_recipe(job, area.region, tables)
         usage = measure_run(job, "job")
         rmse = area.compute_gap_rmse(og.open(job / "job").elevation)
         print(f"  {label}: {gmt.seconds / usage.seconds:.1f}× GMT; RMSE in the gaps {rmse:.1f} m")
+
+
+def benchmark_gebco(directory: Path) -> None:
+    """Time a default job on a real GEBCO tile, mirrored to the same size."""
+    region = choose_square_region(CELL_COUNT)
+    points = write_mirrored_gebco(directory, region)
+    gmt = run_gmt(directory, points, region, 1 / CELLS_PER_DEGREE, reduces_points=False)
+    write_recipe(directory, region, _TID_TABLES)
+    print(f"  {gmt.seconds / measure_run(directory, 'job').seconds:.1f}× GMT")
 
 
 def benchmark_survey(directory: Path) -> None:
@@ -154,6 +170,7 @@ if __name__ == "__main__":
     run_benchmarks(
         {
             "gmt": benchmark_gmt,
+            "gebco": benchmark_gebco,
             "survey": benchmark_survey,
             "workers": benchmark_workers,
             "growth": benchmark_growth,

@@ -107,6 +107,20 @@ class MirroredArea:
         return float(np.sqrt(np.nanmean(errors**2)))
 
 
+def write_mirrored_gebco(directory: Path, region: Region) -> pd.DataFrame:
+    """Write the grids of a real GEBCO tile off Sri Lanka, and return its measured cells."""
+    tile = xr.load_dataset(get_data_directory() / "hindcast" / "gebco2023_sri_lanka.nc")
+    codes = tile.tid.values
+    layers = {
+        "elevation": tile.compilation,
+        "line": tile.tid.copy(data=tid.is_measured(codes).astype(np.int8)),
+    }
+    area = MirroredArea(tile.assign(layers), region)
+    area.write_grids(directory)
+    write_mirrored_grid(directory / "tid.nc", area.spec, codes, None)
+    return area.list_soundings()
+
+
 def write_mirrored_survey(directory: Path, point_count: float) -> tuple[Region, pd.DataFrame]:
     """Write a survey of the Balanus seamount's relief, in parallel swaths, and the coarse grids.
 

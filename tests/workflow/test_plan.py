@@ -44,7 +44,7 @@ def test_run_refuses_invalid_recipe(change, cause, job):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"gravity": None}, "role 'gravity' is missing"),
+        ({"gravity": None, "reference": None}, "role 'gravity' is missing"),
         ({"gravty": "x.nc"}, "Did you mean 'gravity'"),
         ({"gravity": "/nowhere.nc"}, "/nowhere.nc does not exist"),
         ({"geoid": "/nowhere.nc"}, "/nowhere.nc does not exist"),

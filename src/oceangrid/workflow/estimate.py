@@ -46,7 +46,9 @@ def _is_scored(plan: JobPlan) -> bool:
 def _count_fits(plan: JobPlan) -> float:
     """Return the training cost in fits to all points. A fit for validation counts as 0.9."""
     validation = plan.recipe.validation
-    if plan.trained:
+    needs_measurements = plan.method.needs_measurements(plan.recipe.task, plan.roles)
+    # A real compilation with its TID grid is left to the prior.
+    if plan.trained or ("tid" in plan.roles and not needs_measurements):
         return 0.0
     if not _is_scored(plan):
         return 1.0
@@ -83,7 +85,7 @@ def estimate_job_cost(plan: JobPlan, point_count: int, core_count: int) -> dict[
     seconds = (
         STARTUP_SECONDS
         + ingested_count * SECONDS_PER_INGESTED_CELL
-        + (not plan.trained) * TORCH_IMPORT_SECONDS
+        + (_count_fits(plan) > 0) * TORCH_IMPORT_SECONDS
         + _is_scored(plan) * SCORING_SECONDS
         + _count_fits(plan) * cost.fit
         + tile_seconds / min(core_count, plan.tile_count)

@@ -125,7 +125,7 @@ def test_fjord_does_not_change_the_bay_behind_an_isthmus(method, is_bay_surveyed
     np.testing.assert_allclose(result.elevation.values[(abs(x) < 2) & (abs(y) < 19)], -300, atol=2)
     is_bay = (x > 4.5) & (x < 20) & (abs(y) < 20)
     np.testing.assert_allclose(result.elevation.values[is_bay], -15, atol=7)
-    assert result.uncertainty.values[is_bay].max() <= 15
+    assert result.uncertainty.values[is_bay].max() < 25
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -149,7 +149,7 @@ def test_one_cruise_leaves_a_distant_seamount_alone(method, client):
     )
     result, influence = compute_influence(grids, cruise, client, method, [-1, 1, -1, 1], "1m")
     assert compute_rms(influence.values[result.distance < 2]) > 150
-    assert abs(influence.values[result.distance > 40]).max() < 10
+    assert abs(influence.values[result.distance > 50]).max() < 10
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -94,7 +94,8 @@ class Hybrid(RemoveRestoreMethod):
 
     def estimate_cost(self, spacing: float, point_count: int) -> CostEstimate:
         cost = super().estimate_cost(spacing, point_count)
-        return cost._replace(working=cost.working + 0.5e-6)
+        prior_seconds = 0 if self.prior == "none" else prediction.estimate_cell_seconds(spacing)
+        return cost._replace(cell=cost.cell + prior_seconds, working=cost.working + 0.5e-6)
 
     def estimate_sample_bytes(self, point_count: int) -> int:
         return self.max_samples * _SAMPLE_BYTES

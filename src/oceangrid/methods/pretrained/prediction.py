@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
@@ -28,11 +27,11 @@ from oceangrid.methods.pretrained.lattice import (
     compute_zone_positions,
     get_level,
 )
-from oceangrid.methods.pretrained.network import NETWORK_HALO, apply_network
+from oceangrid.methods.pretrained.network import NETWORK_HALO, NetworkOutputs, apply_network
 from oceangrid.methods.pretrained.prior import Prior
 from oceangrid.methods.pretrained.sounded_cells import MAX_INFERRED_SPACING, infer_sounded_cells
 from oceangrid.numerics.jit import Array
-from oceangrid.numerics.ramps import compute_taper
+from oceangrid.numerics.ramps import compute_taper, saturate
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.tracks.measurements.misfits import SurveyMisfits, locate_misfits
 from oceangrid.tracks.points import PointSource
@@ -44,6 +43,9 @@ _MIN_SUMMARY_COVERAGE = 0.04  # of a lattice cell, by the soundings in one `Surv
 # power of the cell size that its variance grows with. Both are those of von Kármán abyssal hills.
 _SUBCELL_FACTOR = 2.4
 _SUBCELL_EXPONENT = 1.4
+_MAX_HALF_WIDTH_M = 1450.0  # where the errors in the validation blocks level off
+_SECONDS_PER_PASS = 4e-6  # for one lattice cell, with its share of the halo
+_SECONDS_PER_OUTPUT_CELL = 0.1e-6
 _DETAIL_SIGMA = 1.5  # lattice cells
 _DETAIL_DEPTHS_M = (200.0, 700.0)
 _CORRECTION, _HALF_WIDTH, _SURVEY_CORRECTION, _SURVEY_HALF_WIDTH, _DETAIL_WEIGHT, _SMOOTH = range(6)
@@ -53,6 +55,13 @@ def get_halo_degrees(spacing: float) -> float:
     """Return how far from a cell the prior reads grids, in degrees of latitude."""
     level = min(get_level(spacing), MAX_TRAINED_LEVEL)
     return (NETWORK_HALO + FEATURE_HALO + 2 * _TAP_HALO) * FINEST_SPACING * 2**level
+
+
+def estimate_cell_seconds(spacing: float) -> float:
+    """Return the core-seconds that the prior adds to a cell of the output."""
+    level = min(get_level(spacing), 1)
+    lattice_fraction = (spacing / (FINEST_SPACING * 2**level)) ** 2
+    return _SECONDS_PER_OUTPUT_CELL + _SECONDS_PER_PASS * (2 - level) * min(lattice_fraction, 4)
 
 
 def get_influence_radius_km(spacing: float) -> float:
@@ -136,16 +145,20 @@ class PriorPredictor:
         """Return the correction and the half-width at the output's resolution, in m."""
         channels, scale = build_features(fields)
         outputs = apply_network(self._weights, channels)
+        if self.level == 0:  # a coarser lattice serves global grids, whose time it dominates
+            rotated = apply_network(self._weights, channels[:, ::-1, ::-1])
+            outputs = NetworkOutputs(*(outputs + np.flip(rotated, (1, 2))) / 2)
         subcell = _SUBCELL_FACTOR * math.sqrt(max(1 - self._cell_ratio**_SUBCELL_EXPONENT, 0))
         half_width = np.hypot(
             self.prior.record.half_width_factor * outputs.half_width, subcell * outputs.roughness
         )
+        half_width = saturate(half_width * scale, _MAX_HALF_WIDTH_M)
         # Nothing is known of references that are coarser than any in training.
-        return outputs.correction * scale * (self.level <= MAX_TRAINED_LEVEL), half_width * scale
+        return outputs.correction * scale * (self.level <= MAX_TRAINED_LEVEL), half_width
 
     def _find_domain(self, lattice: Lattice, window: Window) -> Window:
         """Return the cells that the network needs for `window`, as far as the reference extends."""
-        domain = window.pad(NETWORK_HALO + 1, NETWORK_HALO + 1)
+        domain = window.pad(NETWORK_HALO, NETWORK_HALO)
         spec = self.reference.spec
         rows, columns = spec.to_indices(*lattice.spec.get_coordinates(domain))
         inside_rows = domain.rows[spec.contains_indices(rows, np.zeros(1))]
@@ -186,10 +199,6 @@ class PriorPredictor:
         if fields.compiled_coverage is not None:
             weights = _compute_detail_weight(fields.compiled_coverage, fields.elevation)
             results[_DETAIL_WEIGHT] = weights[core]
-        if (sharpening := (1 - self._cell_ratio**2) / 24) > 0:
-            # Interpolation takes point values, and the cells have means.
-            for field in (_CORRECTION, _SURVEY_CORRECTION, _SMOOTH):
-                results[field] -= sharpening * np.nan_to_num(ndimage.laplace(results[field]))
         rows = (window.rows - domain.row_start).clip(0, domain.shape[0] - 1)
         columns = (window.columns - domain.column_start).clip(0, domain.shape[1] - 1)
         return results[:, rows[:, None], columns]

@@ -8,7 +8,7 @@ from oceangrid.methods.context import TileContext
 from oceangrid.methods.gaussian_process.prediction import ProcessEstimate
 from oceangrid.methods.pretrained.prediction import PriorTile
 from oceangrid.numerics.jit import Array
-from oceangrid.numerics.ramps import compute_taper
+from oceangrid.numerics.ramps import compute_taper, saturate
 
 _NEAR_KM = (0.5, 2.5)  # from a sounding; a trained process gives way to the prior between them
 _MIN_DEPTH_LIMIT_M = 15.0
@@ -43,8 +43,7 @@ def limit_half_widths(
 ) -> Array:
     """Saturate half-widths at the water depth, since the seafloor is not above the surface."""
     depths = read_water_level(water_level, tile.spec, tile.window) - elevations
-    ratios = np.square(half_widths / np.fmax(depths, np.float32(_MIN_DEPTH_LIMIT_M)))
-    limited = half_widths / np.sqrt(np.sqrt(1 + ratios * ratios))
+    limited = saturate(half_widths, np.fmax(depths, np.float32(_MIN_DEPTH_LIMIT_M)))
     # Soundings that disagree keep their whole difference.
     cells = tile.read_cells(tile.window)
     indices = cells.get_flat_indices(tile.window)
