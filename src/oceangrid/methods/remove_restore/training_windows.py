@@ -11,7 +11,6 @@ from oceangrid.numerics.grouping import group_by_block
 _TRAINING_WINDOW_SIDE = 512
 _MAX_TRAINING_WINDOW_COUNT = 128
 _MIN_TRAINING_WINDOW_COUNT = 24
-_REFERENCE_WINDOW_COUNT = 12
 _POINTS_PER_SAMPLE = 5  # more windows are taken until there are this many points per sample
 
 
@@ -19,7 +18,7 @@ def choose_random_windows(spec: GridSpec, seed: int) -> list[Window]:
     """Choose windows for a reference's own cells, which may lie anywhere."""
     windows = list(spec.window.split(_TRAINING_WINDOW_SIDE, _TRAINING_WINDOW_SIDE))
     order = np.random.default_rng(seed).permutation(len(windows))
-    return [windows[index] for index in np.sort(order[:_REFERENCE_WINDOW_COUNT])]
+    return [windows[index] for index in np.sort(order[:_MIN_TRAINING_WINDOW_COUNT])]
 
 
 def choose_training_windows(
