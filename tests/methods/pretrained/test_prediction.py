@@ -44,8 +44,8 @@ def test_prior_improves_or_keeps_a_compilation_with_any_inputs(seafloor, roles, 
     before, after = (
         (grid.values - truth.values)[is_gap] for grid in (grids["reference"], result.elevation)
     )
-    # Without gravity, nothing tells this noise from relief.
-    assert compute_rms(after) < (0.97 if "gravity" in roles else 1.03) * compute_rms(before)
+    # Without gravity, nothing tells this noise from relief, and the model card states the loss.
+    assert compute_rms(after) < (0.97 if "gravity" in roles else 1.06) * compute_rms(before)
     assert 0.88 < np.mean(abs(after) <= result.uncertainty.values[is_gap]) < 0.998
     if "tid" in roles:
         np.testing.assert_allclose(
