@@ -124,22 +124,22 @@ def test_interrupted_training_resumes_with_the_same_result(
 def test_recipe_finds_a_relative_prior_and_notices_a_changed_one(
     prior, directory, client, tmp_path
 ):
-    shutil.copytree(prior, tmp_path / "mine")
+    shutil.copytree(prior, tmp_path / "custom_prior")
     recipe = tmp_path / "recipe.toml"
     recipe.write_text(
         'task = "bathymetry"\nregion = [1, 2, 1, 2]\nspacing = "90s"\noutput = "out"\n'
-        f"[grids]\nreference = '{directory / 'older.nc'}'\n[model]\nprior = 'mine'\n"
+        f"[grids]\nreference = '{directory / 'older.nc'}'\n[model]\nprior = 'custom_prior'\n"
     )
     assert [og.run(recipe, client).status for _ in range(2)] == ["published", "unchanged"]
     before = og.open(tmp_path / "out").uncertainty.load()
     record = json.loads((prior / "prior.json").read_text())
     record["half_width_factor"] *= 2
-    (tmp_path / "mine" / "prior.json").write_text(json.dumps(record))
+    (tmp_path / "custom_prior" / "prior.json").write_text(json.dumps(record))
     assert og.run(recipe, client).status == "published"
     after = og.open(tmp_path / "out").load()
     np.testing.assert_allclose(after.uncertainty, 2 * before, rtol=1e-3)
 
-    (tmp_path / "mine" / "weights.safetensors").write_bytes(b"damaged")
+    (tmp_path / "custom_prior" / "weights.safetensors").write_bytes(b"damaged")
     with pytest.raises(og.ModelError, match="does not match its hash"):
         og.run(recipe, client)
     grids = {"reference": og.read_grid(directory / "older.nc")}
