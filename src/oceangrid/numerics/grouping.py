@@ -121,3 +121,9 @@ def expand_ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     range_indices = np.repeat(np.arange(len(starts)), lengths)
     offsets = lengths.cumsum() - lengths - starts
     return range_indices, np.arange(len(range_indices)) - offsets[range_indices]
+
+
+def sum_by_cell(rows: Array, columns: Array, *values: Array) -> list[Array]:
+    """Return the point count and the sum of each of `values`, for each distinct (row, column)."""
+    _, cells, counts = np.unique((rows << 32) + columns, return_inverse=True, return_counts=True)
+    return [counts, *(np.bincount(cells, weights) for weights in values)]

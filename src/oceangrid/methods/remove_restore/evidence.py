@@ -17,6 +17,7 @@ from oceangrid.grid.filters import apply_gaussian_blur, get_blur_radius
 from oceangrid.grid.lazy import ComputedValues, LazyGrid
 from oceangrid.grid.spec import Axis, GridSpec, round_to_index
 from oceangrid.grid.window import Window
+from oceangrid.numerics.grouping import sum_by_cell
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.numerics.ramps import compute_taper
 from oceangrid.numerics.sphere import KM_PER_DEGREE, compute_longitude_scale
@@ -127,9 +128,9 @@ class _EvidenceFields:
     def _average_in_cells(self, window: Window) -> list[Array]:
         """Return the mean row, column and misfit of the points in each cell of `window`."""
         points, rows, columns = locate_misfits(self.points, self.spec, window)
-        keys = (round_to_index(rows) << 32) + round_to_index(columns)
-        _, cells, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        return [np.bincount(cells, values) / counts for values in (rows, columns, points.misfit)]
+        cells = round_to_index(rows), round_to_index(columns)
+        counts, *sums = sum_by_cell(*cells, rows, columns, points.misfit)
+        return [total / counts for total in sums]
 
     def _compute_offshore_weights(self, window: Window) -> Array:
         """Return 0 within about two cells of land, and 1 beyond three."""

@@ -9,6 +9,7 @@ import numpy as np
 from oceangrid.grid.lazy import ComputedValues, LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.window import Window
+from oceangrid.numerics.grouping import sum_by_cell
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.tracks.measurements.layer import MeasurementLayer
@@ -47,13 +48,10 @@ def _summarise_misfits(
         np.floor(degrees * _CELLS_PER_DEGREE + 1e-6).astype(np.int64)
         for degrees in (records.lat, records.lon)
     )
-    _, cells, counts = np.unique((rows << 32) + columns, return_inverse=True, return_counts=True)
-    means = (
-        np.bincount(cells, values) / counts
-        for values in (records.lon, records.lat, misfits[is_known])
+    counts, swath_counts, *sums = sum_by_cell(
+        rows, columns, np.isfinite(records.spacing_km), records.lon, records.lat, misfits[is_known]
     )
-    lon, lat, misfit = means
-    swath_counts = np.bincount(cells, np.isfinite(records.spacing_km))
+    lon, lat, misfit = (total / counts for total in sums)
     return SurveyMisfits(lon, lat, misfit, counts, swath_counts).sort_by_latitude()
 
 
