@@ -19,9 +19,9 @@ from harness import print_machine
 from papers import FoldJob, build_plan
 
 from oceangrid.analysis.context import open_holdout_validation
+from oceangrid.model.holdout_validation import HoldoutValidation
 from oceangrid.model.model import Model
 from oceangrid.model.predictor import choose_tile_size
-from oceangrid.model.training import HoldoutValidation
 from oceangrid.validation.breakdown import score_grids
 
 DEVICES = ("cpu", "cuda")

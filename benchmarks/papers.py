@@ -24,11 +24,11 @@ from harness import get_data_directory, print_machine
 
 from oceangrid.analysis.comparison import BLOCK_BUFFER_KM
 from oceangrid.analysis.context import open_holdout_validation
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.methods.hybrid.method import Hybrid
 from oceangrid.methods.mlp.method import Mlp
-from oceangrid.model.training import HoldoutValidation
+from oceangrid.model.holdout_validation import HoldoutValidation
 from oceangrid.tasks import Task
 from oceangrid.tracks.preparation import apply_corrections
 from oceangrid.validation.bootstrap import compute_bootstrap_intervals

@@ -16,7 +16,7 @@ from harness import (
 
 import oceangrid as og
 from oceangrid.tracks.crossovers import find_crossovers
-from oceangrid.tracks.geometry import iterate_track_geometries
+from oceangrid.tracks.geometry import list_track_geometries
 
 
 def benchmark_reading(directory: Path) -> None:
@@ -55,7 +55,7 @@ def benchmark_crossovers(directory: Path) -> None:
 
     def count_crossovers() -> int:
         tracks = og.read_tracks(paths, "gravity")
-        return len(find_crossovers(list(iterate_track_geometries(tracks, "cruise"))))
+        return len(find_crossovers(list_track_geometries(tracks, "cruise")))
 
     duration = measure_seconds(count_crossovers, 2)
     names = " ".join(path.name for path in paths)

@@ -7,8 +7,8 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
-from oceangrid import config
 from oceangrid.cli import app
+from oceangrid.config import model, recipe, sources
 from oceangrid.methods.base import Method
 from oceangrid.methods.registry import METHODS
 from oceangrid.schema import format_schema_table
@@ -39,15 +39,15 @@ The keys of `[grids]` are these roles. [Methods](methods.md) lists the roles tha
 | `screen` | What `mlp` levels and edits cruises against; by default the reference | mGal |
 """
 SECTIONS = {
-    "Top level": config.Recipe,
-    "A grid in `[grids]` or `[compare]`, written as a table": config.GridEntry,
-    "`[tracks]`": config.TracksConfig,
-    "A source in `paths`, written as a table": config.TrackEntry,
-    "`[validation]`": config.ValidationConfig,
-    "`[compute]`": config.ComputeConfig,
-    "`[release]`": config.ReleaseConfig,
-    '`[storage."URL"]`': config.StorageConfig,
-    "`[model]`": config.ModelConfig,
+    "Top level": recipe.Recipe,
+    "A grid in `[grids]` or `[compare]`, written as a table": sources.GridEntry,
+    "`[tracks]`": sources.TracksConfig,
+    "A source in `paths`, written as a table": sources.TrackEntry,
+    "`[validation]`": model.ValidationConfig,
+    "`[compute]`": recipe.ComputeConfig,
+    "`[release]`": recipe.ReleaseConfig,
+    '`[storage."URL"]`': recipe.StorageConfig,
+    "`[model]`": model.ModelConfig,
     "`[model]` for every method": Method,
 }
 

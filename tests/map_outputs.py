@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from support import evaluate_test_field
 
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 from oceangrid.model.metadata import Source, list_layers
 from oceangrid.parallel.executor import SerialExecutor
 from oceangrid.parallel.tile_writer import GridLayout, write_grid

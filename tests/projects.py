@@ -7,7 +7,7 @@ import numpy as np
 from support import format_toml
 
 import oceangrid as og
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 
 RECIPE = {
     "task": "bathymetry",

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import oceangrid as og
-from oceangrid.config import load_recipe
-from oceangrid.model.inputs import list_used_roles
+from oceangrid.config.recipe import load_recipe
+from oceangrid.ingestion.grids import list_used_roles
 
 ROOT = Path(__file__).parent.parent
 DOCS_DIRECTORY = ROOT / "docs"

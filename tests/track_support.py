@@ -4,12 +4,21 @@ import numpy as np
 import pandas as pd
 from support import make_grid
 
+from oceangrid.config.sources import ScreeningConfig
 from oceangrid.grid.region import parse_region
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.xarray_adapter import to_lazy_grid
+from oceangrid.ingestion.grids import GridInputs
+from oceangrid.ingestion.levelling import NO_ANNOTATIONS, JointLevelling
+from oceangrid.ingestion.pipeline import run_ingestion
+from oceangrid.ingestion.reduction import Destination, store_measurements
+from oceangrid.ingestion.sources import PointSelection, SourceLoader
+from oceangrid.ingestion.splits import SourceFile
+from oceangrid.ingestion.state import IngestionJob
+from oceangrid.methods.hybrid.method import Hybrid
+from oceangrid.parallel.executor import SerialExecutor
+from oceangrid.storage.scratch import ScratchDirectory
 from oceangrid.tasks import BATHYMETRY
-from oceangrid.tracks.screening import ScreeningConfig, screen_points
-from oceangrid.tracks.selection import select_points
 
 ORIGIN_LON = 10.0
 ORIGIN_LAT = 1.0
@@ -68,12 +77,21 @@ def evaluate_bump(east_km, north_km, radius_km):
     return np.exp(-(east_km**2 + north_km**2) / radius_km**2)
 
 
-def select_tables(tables, task=BATHYMETRY):
-    return select_points(tables, task, GLOBE)
-
-
 def screen_tables(tables, task=BATHYMETRY, force=(), **grids):
-    return screen_points(select_tables(tables, task), task, grids, ScreeningConfig(force=force))
+    """Ingest each table as a file, and return all points with the measurement as `value`."""
+    with ScratchDirectory() as scratch:
+        files = []
+        for index, table in enumerate(tables):
+            path = scratch.path / f"{index}.parquet"
+            path.write_bytes(table.to_parquet(index=False))
+            files.append(SourceFile(path, priority=int(np.max(table.get("priority", 0)))))
+        loader = SourceLoader(PointSelection(task, GLOBE, ScreeningConfig(force=force)), files)
+        inputs = GridInputs(task, GLOBE, grids, 0)
+        job = IngestionJob(inputs, loader, SerialExecutor(), scratch.path, validates_inputs=False)
+        levelling = JointLevelling(inputs, Hybrid(), NO_ANNOTATIONS)
+        store_measurements(run_ingestion(job), levelling, Destination(scratch.path))
+        points = pd.read_parquet((scratch.path / "tracks.parquet").url)
+    return points.rename(columns={task.quantity: "value"}).sort_index()
 
 
 def get_flags_by_cruise(points):

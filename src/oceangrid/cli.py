@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -278,10 +278,13 @@ def qc(
     gravity: Annotated[
         str | None, typer.Option(help="A gravity grid, to confirm relief that the reference lacks.")
     ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Screen and level ship tracks, and report on each cruise."""
     paths = source if source[1:] else source[0]
-    print(og.qc(paths, out, quantity=quantity, reference=reference, gravity=gravity))
+    grids: dict[str, Any] = {"reference": reference, "gravity": gravity}
+    print(og.qc(paths, out, quantity=quantity, workers=workers, scheduler=scheduler, **grids))
 
 
 @app.command()
@@ -418,7 +421,7 @@ def main() -> None:
 
 def _print_error(error: Exception) -> None:
     """Print a user error as one message, and any other error with its traceback."""
-    from oceangrid.storage.path import format_exception_summary, redact_secrets
+    from oceangrid.storage.redaction import format_exception_summary, redact_secrets
 
     message = redact_secrets(error)
     if not isinstance(error, og.OceangridError):

@@ -21,6 +21,7 @@ ROLES = (
 )
 # Categorical grids, sampled by nearest neighbour. Either one defines the ocean mask.
 CODE_ROLES = ("mask", "tid")
+MAX_DRYING_HEIGHT_M = 20.0  # above chart datum; the largest tidal range is 16 m
 
 
 @dataclass(frozen=True)

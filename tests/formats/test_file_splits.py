@@ -10,7 +10,7 @@ from format_files import (
 import oceangrid as og
 from oceangrid.formats.file_splits import find_file_splits
 from oceangrid.formats.text import lines
-from oceangrid.formats.tracks.reader import TrackFile, read_track_files
+from oceangrid.formats.tracks.reader import TrackFile, read_track_file
 from oceangrid.storage.path import StoragePath
 
 TEXTS = {
@@ -33,6 +33,6 @@ def test_cruises_do_not_depend_on_splits_or_batches(tmp_path, monkeypatch, name)
     assert list(og.read_tracks(path, "elevation").cruise) == expected
     files = [TrackFile(path, cruise="a", split=split) for split in find_file_splits(path, 40)]
     assert len(files) > 3
-    assert list(pd.concat(read_track_files(files, "elevation")).cruise) == expected
+    assert list(pd.concat(read_track_file(file, "elevation") for file in files).cruise) == expected
     monkeypatch.setattr(lines, "BATCH_CHARACTERS", 40)
     assert list(og.read_tracks(path, "elevation").cruise) == expected

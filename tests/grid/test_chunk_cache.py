@@ -9,7 +9,7 @@ import xarray as xr
 from oceangrid.grid.chunk_cache import CachedValues, MemoryCache
 from oceangrid.grid.lazy import ComputedValues
 from oceangrid.grid.window import Window
-from oceangrid.model.inputs import open_dataarray
+from oceangrid.ingestion.grids import open_dataarray
 from oceangrid.tasks import BATHYMETRY
 
 VALUES = np.arange(50 * 70, dtype=np.float32).reshape(50, 70)

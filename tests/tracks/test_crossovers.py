@@ -6,7 +6,7 @@ from track_support import evaluate_hills, make_table
 
 from oceangrid.numerics.sphere import to_cartesian, to_geographic
 from oceangrid.tracks.crossovers import find_crossovers
-from oceangrid.tracks.geometry import iterate_track_geometries
+from oceangrid.tracks.geometry import list_track_geometries
 
 
 def test_find_crossovers_matches_exhaustive_search_across_antimeridian():
@@ -15,7 +15,7 @@ def test_find_crossovers_matches_exhaustive_search_across_antimeridian():
     x, y = (0.02 * f(headings).cumsum(1) + rng.normal(0, 0.2, (6, 1)) for f in (np.sin, np.cos))
     table = {"lon": x.ravel() % 360 - 180, "lat": y.ravel(), "track": np.repeat(range(6), 150)}
     points = pd.DataFrame(table).assign(time=pd.NaT)
-    crossovers = find_crossovers(list(iterate_track_geometries(points)))
+    crossovers = find_crossovers(list_track_geometries(points))
 
     vertices = x + 1j * y
     start = vertices[:, :-1].ravel()
@@ -38,6 +38,6 @@ def test_crossover_count_is_linear_for_cruises_along_one_line():
         for index in range(200)
     ]
     points = pd.concat(tables, ignore_index=True)
-    crossovers = find_crossovers(list(iterate_track_geometries(points, "cruise")))
+    crossovers = find_crossovers(list_track_geometries(points, "cruise"))
     assert len(crossovers) < 2 * len(points)
     assert points.cruise[crossovers.before.ravel()].nunique() == 200

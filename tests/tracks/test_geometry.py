@@ -6,22 +6,21 @@ import pytest
 from track_support import evaluate_hills, make_line, make_raster, make_table
 
 import oceangrid as og
-from oceangrid.tracks.geometry import assign_track_names, iterate_track_geometries
+from oceangrid.tracks.geometry import list_track_geometries, split_into_tracks
 
 
 def get_geometry(table):
-    return next(iterate_track_geometries(table, "cruise"))
+    return list_track_geometries(table, "cruise")[0]
 
 
-def test_assign_track_names_splits_only_ordered_tracks_at_jumps():
+def test_split_into_tracks_splits_only_ordered_tracks_at_jumps():
     legs = pd.concat([make_line("all", evaluate_hills).assign(lon=lon) for lon in range(3)])
-    expected = [(f"all:{number}", 201) for number in (1, 2, 3)]
-    assert list(assign_track_names(legs).value_counts().items()) == expected
-    assert set(assign_track_names(legs.sample(frac=1, random_state=0))) == {"all"}
-    assert set(assign_track_names(legs.iloc[::20])) == {"all"}
+    assert [len(track.rows) for track in split_into_tracks(get_geometry(legs))] == [201] * 3
+    assert len(split_into_tracks(get_geometry(legs.sample(frac=1, random_state=0)))) == 1
+    assert len(split_into_tracks(get_geometry(legs.iloc[::20]))) == 1
 
 
-def test_assign_track_names_keeps_decimated_soundings_in_few_tracks(data):
+def test_split_into_tracks_keeps_decimated_soundings_in_few_tracks(data):
     points = og.qc(data / "izu_bonin" / "c*.txt", quantity="elevation").tables["points"]
     assert points.track.nunique() < 25
 
@@ -40,7 +39,7 @@ def test_swath_is_one_unordered_track(layout):
     table = SWATHS[layout]()
     assert get_geometry(table).is_swath
     assert not get_geometry(table).is_ordered
-    assert set(assign_track_names(table)) == {"a"}
+    assert len(split_into_tracks(get_geometry(table))) == 1
 
 
 def test_retraced_lines_and_survey_lines_are_ordered():

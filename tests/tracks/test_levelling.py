@@ -8,7 +8,7 @@ import pytest
 from support import compute_rms
 
 import oceangrid as og
-from oceangrid.tracks.geometry import iterate_track_geometries
+from oceangrid.tracks.geometry import list_track_geometries
 from oceangrid.tracks.levelling import fit_reference_levelling
 
 
@@ -69,7 +69,7 @@ def test_crossover_levelling_is_more_accurate_than_x2sys_solve(data, gmt, tmp_pa
     """
     subprocess.run(script, shell=True, cwd=tmp_path, capture_output=True, check=True)
     along_km = np.empty(len(points))
-    for track in iterate_track_geometries(points, "cruise"):
+    for track in list_track_geometries(points, "cruise"):
         along_km[track.rows] = np.r_[0, track.step_km.cumsum()]
     for model in ("bias", "drift"):
         rows = (tmp_path / model).read_text().replace("*((dist))", "").splitlines()

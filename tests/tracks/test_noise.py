@@ -12,11 +12,11 @@ from track_support import (
 )
 
 from oceangrid.tasks import BATHYMETRY
-from oceangrid.tracks.preparation import add_independent_noise, apply_levelling
+from oceangrid.tracks.preparation import add_independent_noise
 
 
 def estimate_noise(tables):
-    return apply_levelling(screen_tables(tables), BATHYMETRY)[0].groupby("cruise").noise.median()
+    return screen_tables(tables).groupby("cruise").noise.median()
 
 
 @pytest.mark.parametrize("noise", [1.0, 30.0])
@@ -67,7 +67,7 @@ def test_independent_noise_ignores_crossovers():
         make_line(name, evaluate_hills, heading, noise=8) for name, heading in (("a", 0), ("b", 1))
     ]
     tables[1]["elevation"] += 80
-    alone = add_independent_noise(screen_tables(tables[:1]), BATHYMETRY).noise
-    together = add_independent_noise(screen_tables(tables), BATHYMETRY).noise
+    alone = add_independent_noise(screen_tables(tables[:1]).assign(noise=np.nan), BATHYMETRY).noise
+    together = add_independent_noise(screen_tables(tables).assign(noise=np.nan), BATHYMETRY).noise
     assert together[:201].equals(alone)
     assert estimate_noise(tables)["a"] > 3 * alone.max()

@@ -11,7 +11,6 @@ from oceangrid.validation.splits import (
     compute_nearest_distance_km,
     select_holdout_mask,
     split_into_groups,
-    subsample_spatial_blocks,
 )
 
 
@@ -35,13 +34,6 @@ def test_cruise_holdout_takes_whole_cruises_and_never_the_only_one():
     is_withheld = select_holdout_mask(points, "cruises", 0.2, 0)
     assert points.cruise[is_withheld].value_counts().tolist() == [500, 500]
     assert not select_holdout_mask(points.assign(cruise=0), "cruises", 0.2, 0).any()
-
-
-def test_subsample_preserves_point_density():
-    points = make_points(20, 20_000)
-    sample = points[subsample_spatial_blocks(points, 4000, 0)]
-    assert 4000 <= len(sample) < 4400
-    assert np.median(compute_nearest_distance_km(points.drop(sample.index), sample)) > 40
 
 
 def test_nearest_distance_matches_exhaustive_search():

@@ -5,7 +5,7 @@ import pytest
 from support import make_grid
 
 import oceangrid as og
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 from oceangrid.workflow.coverage import MEASURED_RADIUS, JobCoverage
 from oceangrid.workflow.plan import JobPlan
 

@@ -6,7 +6,7 @@ import xarray as xr
 from support import read_file_tree
 
 import oceangrid as og
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import oceangrid as og
 from oceangrid.cli import app
-from oceangrid.config import ReleaseConfig
+from oceangrid.config.recipe import ReleaseConfig
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import ValidationScores
 from oceangrid.storage.tables import write_table

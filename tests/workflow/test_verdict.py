@@ -7,7 +7,7 @@ from support import compute_rms, make_grid
 
 import oceangrid as og
 from oceangrid.analysis.synthetic_compilation import compile_reference
-from oceangrid.model.training import HoldoutValidation
+from oceangrid.model.holdout_validation import HoldoutValidation
 
 UNTESTED = "The gain over the reference cannot be tested here."
 REGION = [-30.8, -29.2, -0.8, 0.8]

@@ -1,7 +1,5 @@
 """The papers' ablation studies: a network without some inputs, or with another sampling."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,14 +13,14 @@ from oceangrid.analysis.context import (
     resolve_output_directory,
 )
 from oceangrid.analysis.result_source import DirectoryLike
-from oceangrid.config import RecipeLike
+from oceangrid.config.recipe import RecipeLike
 from oceangrid.errors import ParameterError, RecipeError
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
 from oceangrid.methods.base import Method, Settings
+from oceangrid.model.holdout_validation import HoldoutValidation
 from oceangrid.model.loading import load_model
-from oceangrid.model.model import Model
-from oceangrid.model.training import HoldoutValidation
+from oceangrid.model.model import ConditionedModel
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import log, show_progress
 from oceangrid.report.analysis_result import AnalysisResult
@@ -120,7 +118,7 @@ def _list_variants(method: Method, by: str) -> dict[str, Settings]:
 
 def _load_published_model(
     plan: JobPlan, holdout: HoldoutValidation, train_mask: Array
-) -> Model | None:
+) -> ConditionedModel | None:
     """Load the latest version's model if it is current and was trained on `train_mask` only."""
     if not (plan.latest and plan.is_version_current(plan.latest) and plan.latest.withheld.exists()):
         return None
@@ -129,18 +127,18 @@ def _load_published_model(
         return None
     levelling = model.create_frozen_levelling(holdout.inputs)
     points = levelling.level_new_points(holdout.points[train_mask])
-    return replace(model.with_settings({"device": plan.method.device}), points=points)
+    return model.with_settings({"device": plan.method.device}).with_data(points=points)
 
 
 def _build_models(
     plan: JobPlan, holdout: HoldoutValidation, variants: dict[str, Settings], by: str
-) -> dict[str, Model]:
+) -> dict[str, ConditionedModel]:
     """Return a model for each variant. Each distinct configuration is trained at most once."""
     train_mask = holdout.get_train_mask(holdout.test_mask)
     published_model = _load_published_model(plan, holdout, train_mask)
     cached_models = [] if published_model is None else [published_model]
 
-    def get_or_train_model(settings: Settings) -> Model:
+    def get_or_train_model(settings: Settings) -> ConditionedModel:
         method = holdout.method.model_copy(update=settings)
         method = method.configure_for_split(holdout.validation.split)
         if not any(model.method == method for model in cached_models):
@@ -172,7 +170,7 @@ def _find_largest_error_window(spec: GridSpec, scored: pd.DataFrame) -> Window:
 
 
 def _plot_variant_maps(
-    holdout: HoldoutValidation, models: dict[str, Model], scored: pd.DataFrame
+    holdout: HoldoutValidation, models: dict[str, ConditionedModel], scored: pd.DataFrame
 ) -> Figure:
     """Map the reference and each variant where the reference's error is largest."""
     spec = holdout.inputs.spec

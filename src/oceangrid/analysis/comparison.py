@@ -15,10 +15,12 @@ from oceangrid.analysis.context import (
     resolve_output_directory,
 )
 from oceangrid.analysis.result_source import DirectoryLike
-from oceangrid.config import ModelConfig, Recipe, RecipeLike, ValidationConfig, parse_settings
+from oceangrid.config.model import ModelConfig, ValidationConfig
+from oceangrid.config.parsing import parse_settings
+from oceangrid.config.recipe import Recipe, RecipeLike
 from oceangrid.errors import InputError, ParameterError, RecipeError, format_suggestion
 from oceangrid.methods.registry import DEFAULT, METHODS, find_method
-from oceangrid.model.training import HoldoutValidation
+from oceangrid.model.holdout_validation import HoldoutValidation
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.parallel.cluster import connect_cluster
@@ -26,7 +28,7 @@ from oceangrid.progress import log, show_progress
 from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.charts import plot_coherence, plot_errors_by_class
 from oceangrid.report.verdict import SPLIT_DESCRIPTIONS
-from oceangrid.storage.path import compute_digest
+from oceangrid.storage.digests import compute_digest
 from oceangrid.validation.bootstrap import compute_bootstrap_intervals
 from oceangrid.validation.breakdown import MASKED_REFERENCE, build_score_table, compute_breakdowns
 from oceangrid.validation.spectra import compute_along_track_spectra, estimate_resolution_km

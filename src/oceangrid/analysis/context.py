@@ -8,12 +8,11 @@ import xarray as xr
 from distributed import Client
 
 from oceangrid.analysis.result_source import DirectoryLike
-from oceangrid.config import Recipe, RecipeLike, load_recipe
+from oceangrid.config.recipe import Recipe, RecipeLike, load_recipe
 from oceangrid.errors import RecipeError
-from oceangrid.model.ingestion import ShipDataIngestion
+from oceangrid.ingestion.recipe_inputs import is_output
+from oceangrid.model.holdout_validation import HoldoutValidation
 from oceangrid.model.origin import locate_version
-from oceangrid.model.sources import is_output
-from oceangrid.model.training import HoldoutValidation
 from oceangrid.parallel.cluster import connect_cluster, get_memory_per_task
 from oceangrid.parallel.executor import DaskExecutor, Executor, SerialExecutor
 from oceangrid.report.analysis_result import validate_output_directory
@@ -21,7 +20,6 @@ from oceangrid.storage.path import StoragePath
 from oceangrid.storage.versions import find_version
 from oceangrid.workflow.plan import JobPlan
 from oceangrid.workflow.relocation import load_recorded_recipe
-from oceangrid.workflow.train_stage import create_model_job
 
 _MAX_SERIAL_CELL_COUNT = 20_000_000  # below this, a cluster takes longer to start than it saves
 
@@ -69,8 +67,6 @@ def open_holdout_validation(
         inputs = plan.ingest_grids()
         workspace = plan.create_workspace(connected_client)
         with plan.open_scratch_directory() as scratch:
-            loader = plan.track_loader
-            ingestion = ShipDataIngestion(inputs, loader, workspace.executor, scratch, scratch)
-            validation = create_model_job(plan, ingestion, workspace).create_training_validation()
+            validation = plan.create_model_job(inputs, workspace, scratch).create_validation()
         yield validation
     plan.checkpoints.remove()

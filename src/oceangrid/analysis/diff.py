@@ -21,7 +21,7 @@ from oceangrid.model.origin import locate_output
 from oceangrid.progress import show_progress
 from oceangrid.report import maps
 from oceangrid.report.analysis_result import AnalysisResult
-from oceangrid.storage.path import encode_json
+from oceangrid.storage.digests import encode_json
 from oceangrid.storage.records import TileIndex
 from oceangrid.storage.versions import OutputStore
 from oceangrid.workflow.difference import DEFAULT_THRESHOLD, ComparedGrid, Comparison, Difference

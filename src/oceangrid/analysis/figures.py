@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from oceangrid.analysis.result_source import DirectoryLike, ResultLike, ResultSource, open_result
-from oceangrid.model.inputs import GridInputs
+from oceangrid.ingestion.grids import GridInputs
 from oceangrid.model.model import Model
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import show_progress
@@ -17,7 +17,7 @@ from oceangrid.report.text import describe_scores
 from oceangrid.report.verdict import rename_masked_baseline
 from oceangrid.schema import QualityFlag
 from oceangrid.tasks import BATHYMETRY
-from oceangrid.tracks.screening import select_accepted
+from oceangrid.tracks.preparation import select_accepted
 
 _POINT_COLUMNS = ["lon", "lat", "cruise", "value", "flag", "withheld", "edited", "zone"]
 _SIGNED_ROLES = ("gravity", "vgg", "xi", "eta", "screen")

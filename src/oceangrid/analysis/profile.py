@@ -12,7 +12,7 @@ from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.progress import show_progress
 from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.charts import plot_profile
-from oceangrid.tracks.screening import select_accepted
+from oceangrid.tracks.preparation import select_accepted
 from oceangrid.validation.breakdown import VALUE_PREFIX, build_score_table
 
 _POINT_COLUMNS = ["lon", "lat", "cruise", "value", "withheld"]

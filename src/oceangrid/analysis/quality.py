@@ -2,36 +2,48 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import xarray as xr
+from distributed import Client
 
-from oceangrid.analysis.quality_summary import summarise_screened_points
+from oceangrid.analysis.quality_summary import summarise_partition, summarise_quality
 from oceangrid.analysis.result_source import DirectoryLike
-from oceangrid.config import GridEntry, load_recipe
+from oceangrid.config.parsing import parse_settings
+from oceangrid.config.recipe import load_recipe
+from oceangrid.config.sources import GridEntry, ScreeningConfig, TracksConfig
 from oceangrid.errors import InputError, ParameterError, RecipeError
-from oceangrid.formats.tracks.reader import read_tracks
+from oceangrid.formats.tracks.reader import read_track_file, read_tracks
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.region import parse_region
 from oceangrid.grid.spec import GridSpec
-from oceangrid.model.inputs import GridInputs, open_dataarray
-from oceangrid.model.load_tracks import PointSelection, TrackLoader
-from oceangrid.model.scratch import open_scratch_directory
-from oceangrid.model.screening_stage import ScreenedPartitions
-from oceangrid.model.sources import open_grid_entry
-from oceangrid.parallel.executor import SerialExecutor
+from oceangrid.ingestion.grids import GridInputs, open_dataarray
+from oceangrid.ingestion.levelling import NO_ANNOTATIONS, JointLevelling
+from oceangrid.ingestion.pipeline import run_ingestion
+from oceangrid.ingestion.recipe_inputs import list_track_files, open_grid_entry
+from oceangrid.ingestion.reduction import Destination, store_measurements
+from oceangrid.ingestion.sources import PointSelection, SourceLoader
+from oceangrid.ingestion.state import IngestionJob
+from oceangrid.methods.registry import DEFAULT, find_method
+from oceangrid.parallel.cluster import connect_cluster
+from oceangrid.parallel.executor import DaskExecutor, SerialExecutor
 from oceangrid.progress import show_progress
 from oceangrid.report.analysis_result import AnalysisResult, validate_output_directory
+from oceangrid.schema import QualityFlag
+from oceangrid.storage.partitions import Partition, save_partitions
 from oceangrid.storage.path import StoragePath
+from oceangrid.storage.scratch import ScratchDirectory
 from oceangrid.tasks import BATHYMETRY, GRAVITY, Task
-from oceangrid.tracks.screening import ScreeningConfig
 from oceangrid.workflow.plan import JobPlan
 
 type GridLike = xr.DataArray | str | os.PathLike[str]
 
+MAX_TABLE_POINT_COUNT = 5_000_000
 _TASKS_BY_QUANTITY = {task.quantity: task for task in (BATHYMETRY, GRAVITY)}
-_INTERNAL_COLUMNS = ["digest", "number"]
 
 
 def qc(
@@ -41,13 +53,17 @@ def qc(
     quantity: str | None = None,
     reference: GridLike | None = None,
     gravity: GridLike | None = None,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    scratch: DirectoryLike = None,
 ) -> AnalysisResult:
-    """Screen and level ship tracks as a run does, without making a grid.
+    """Screen and level ship tracks and gridded surveys as a run does, without making a grid.
 
     Parameters
     ----------
     source : str, path, dict, list of paths or pandas.DataFrame
-        A recipe, or tracks in any form that `read_tracks` accepts.
+        A recipe, gridded surveys, or tracks in any form that `read_tracks` accepts.
     out : str or path, optional
         A new or empty output directory. By default nothing is saved.
     quantity : {"elevation", "gravity"}, optional
@@ -58,12 +74,18 @@ def qc(
     gravity : xarray.DataArray, str or path, optional
         For soundings only: a gravity anomaly grid in mGal, which can corroborate depths that
         differ from the reference.
+    client, workers, scheduler : optional
+        As for `run`. By default a local cluster is started only for large inputs.
+    scratch : str or path, optional
+        A directory or URL for temporary files, if the workers are on other machines.
 
     Returns
     -------
     AnalysisResult
         The table "points" has every point with its `flag`, and its `correction` and `noise` in m
         or mGal. The others are "flags", "cruises", "crossovers" and "crossover statistics".
+        Of over 5 million points, "points" has only flagged ones, and `out` receives all of them
+        as `points.parquet`.
 
     Raises
     ------
@@ -85,11 +107,51 @@ def qc(
             loader, grids = _open_recipe_inputs(source)
         else:
             loader, grids = _open_track_inputs(source, quantity, grid_sources)
-        result = summarise_screened_points(_screen_tracks(loader, grids), loader.selection.task)
-        return result.save(output_directory) if output_directory else result
+        inputs = GridInputs(loader.selection.task, loader.selection.spec, grids, 0)
+        is_serial = (client, scheduler, workers) == (None, None, None) and len(loader.batches) == 1
+        connection = nullcontext() if is_serial else connect_cluster(client, scheduler, workers)
+        with connection as connected_client, ScratchDirectory(scratch) as directory:
+            executor = DaskExecutor(connected_client) if connected_client else SerialExecutor()
+            if scratch is None:
+                executor.validate_shared_storage(directory.path)
+            job = IngestionJob(inputs, loader, executor, directory.path, validates_inputs=False)
+            return _check_quality(job, output_directory)
 
 
-def _open_recipe_inputs(source: Any) -> tuple[TrackLoader, dict[str, LazyGrid]]:
+def _check_quality(job: IngestionJob, output_directory: StoragePath | None) -> AnalysisResult:
+    inputs = job.inputs
+    state = run_ingestion(job)
+    if not state.screened:
+        raise InputError(f"No ship point lies in the region {inputs.spec.region}.")
+    levelling = JointLevelling(inputs.copy_for_workers(), find_method(DEFAULT)(), NO_ANNOTATIONS)
+    destination = Destination(
+        job.scratch, observer=partial(summarise_partition, len(state.screened))
+    )
+    measurements, summaries = store_measurements(state, levelling, destination)
+    result = summarise_quality(summaries, inputs.task)
+    is_complete = state.point_count <= MAX_TABLE_POINT_COUNT
+    result.tables["points"] = _read_points(measurements.tracks, is_complete)
+    if not is_complete:
+        result = replace(result, summary=f"{result.summary} Only flagged points are listed.")
+    result = result.save(output_directory)
+    if output_directory and not is_complete:
+        save_partitions(measurements.tracks, output_directory / "points.parquet")
+    return result
+
+
+def _read_points(partitions: list[Partition], is_complete: bool) -> pd.DataFrame:
+    """Read all points, or else a bounded number of flagged ones, in the order of the input."""
+    tables = []
+    for partition in partitions:
+        table = partition.read().drop(columns=["digest", "withheld"])
+        if not is_complete:
+            table = table[table.flag != QualityFlag.ACCEPTED]
+            table = table.head(MAX_TABLE_POINT_COUNT // 5 // len(partitions) + 1).copy()
+        tables.append(table)
+    return pd.concat(tables).sort_index()
+
+
+def _open_recipe_inputs(source: Any) -> tuple[SourceLoader, dict[str, LazyGrid]]:
     """Return the loader and the grids of the recipe's run, without filling its cache."""
     recipe = load_recipe(source)
     plan = JobPlan(recipe)
@@ -101,19 +163,32 @@ def _open_recipe_inputs(source: Any) -> tuple[TrackLoader, dict[str, LazyGrid]]:
 
 def _open_track_inputs(
     source: Any, quantity: str | None, grid_sources: dict[str, GridLike]
-) -> tuple[TrackLoader, dict[str, LazyGrid]]:
+) -> tuple[SourceLoader, dict[str, LazyGrid]]:
     """Return a loader of all points, with the default screening, and the grids by role."""
     if quantity is not None and quantity not in _TASKS_BY_QUANTITY:
         raise ParameterError(f'Invalid quantity={quantity!r}: expected "elevation" or "gravity".')
-    table = read_tracks(source, quantity)
-    task = _TASKS_BY_QUANTITY[quantity or _infer_quantity(table)]
-    global_spec = GridSpec.from_region(parse_region("global"), 1)
-    loader = TrackLoader(PointSelection(task, global_spec, ScreeningConfig()), table=table)
-    return loader, {role: _open_grid(grid, role, task) for role, grid in grid_sources.items()}
+    selection = PointSelection(
+        BATHYMETRY, GridSpec.from_region(parse_region("global"), 1 / 240), ScreeningConfig()
+    )
+    if isinstance(source, pd.DataFrame):
+        loader = SourceLoader(selection, table=read_tracks(source, quantity))
+    else:
+        paths = source if isinstance(source, str | os.PathLike | StoragePath) else list(source)
+        if not (files := list_track_files(parse_settings(TracksConfig, {"paths": paths}))):
+            raise ParameterError("Invalid source: no track files were given.")
+        loader = SourceLoader(selection, files)
+    task = _TASKS_BY_QUANTITY[quantity or _infer_quantity(loader)]
+    grids = {role: _open_grid(grid, role, task) for role, grid in grid_sources.items()}
+    return replace(loader, selection=replace(selection, task=task)), grids
 
 
-def _infer_quantity(table: pd.DataFrame) -> str:
-    quantities = [name for name in _TASKS_BY_QUANTITY if table[name].notna().any()]
+def _infer_quantity(loader: SourceLoader) -> str:
+    """Find the one quantity in the first batch of points. A grid alone contains elevations."""
+    files = [split.file for split in loader.batches[0].values() if not split.is_raster]
+    if not files:
+        return BATHYMETRY.quantity
+    tables = [read_track_file(f, None) for f in files] if loader.table is None else [loader.table]
+    quantities = [name for name in _TASKS_BY_QUANTITY if any(t[name].notna().any() for t in tables)]
     if len(quantities) != 1:
         raise ParameterError(
             'Invalid quantity=None: expected "elevation" or "gravity", because the tracks contain '
@@ -126,14 +201,3 @@ def _open_grid(grid: GridLike, role: str, task: Task) -> LazyGrid:
     if isinstance(grid, xr.DataArray):
         return open_dataarray(grid, role, task)
     return open_grid_entry(GridEntry.model_validate(grid), role, task)
-
-
-def _screen_tracks(loader: TrackLoader, grids: dict[str, LazyGrid]) -> pd.DataFrame:
-    """Run the screening stage in this process, and return all points in input order."""
-    inputs = GridInputs(loader.selection.task, loader.selection.spec, grids, 0)
-    with open_scratch_directory() as scratch:
-        screened = ScreenedPartitions.from_loader(loader, inputs, SerialExecutor(), scratch)
-        tables = [partition.drop_halo(partition.read()) for partition in screened.partitions]
-    if not tables:
-        raise InputError(f"No ship point lies in the region {inputs.spec.region}.")
-    return pd.concat(tables).sort_index().drop(columns=_INTERNAL_COLUMNS)

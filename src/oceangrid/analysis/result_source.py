@@ -10,19 +10,19 @@ import pandas as pd
 import xarray as xr
 
 from oceangrid.analysis.dataset_layers import DatasetLayers
-from oceangrid.config import Recipe, RecipeLike, build_recorded_spec, load_recipe
+from oceangrid.config.recipe import Recipe, RecipeLike, build_recorded_spec, load_recipe
 from oceangrid.errors import OutputError, ParameterError
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.units import standardise_units
 from oceangrid.grid.xarray_adapter import to_lazy_grid
-from oceangrid.model.inputs import open_dataarray
+from oceangrid.ingestion.grids import open_dataarray
+from oceangrid.ingestion.recipe_inputs import is_output, open_compared_grids, open_grid_entry
 from oceangrid.model.loading import load_model
 from oceangrid.model.model import LazyTilePredictor, Model
 from oceangrid.model.origin import get_origin
-from oceangrid.model.partitions import open_partitions
-from oceangrid.model.sources import is_output, open_compared_grids, open_grid_entry
 from oceangrid.report.analysis_result import validate_output_directory
+from oceangrid.storage.partitions import open_partitions
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import Manifest, Metrics
 from oceangrid.storage.tables import read_optional_table
@@ -168,7 +168,7 @@ class ResultSource:
         """Yield each partition of the points, flagged or not, with the levelled `value`."""
         partitions = open_partitions(self.version.tracks) if self.version else []
         if self.predictor:
-            partitions = self.predictor.conditioned_model.tracks or []
+            partitions = self.predictor.measurements.tracks
         for partition in partitions:
             points = partition.read()
             if self.is_dataset:

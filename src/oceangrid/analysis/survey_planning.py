@@ -30,7 +30,7 @@ from oceangrid.progress import log, show_progress
 from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.report.maps import plot_routes
 from oceangrid.report.route import encode_geojson, encode_gpx
-from oceangrid.storage.path import compute_digest
+from oceangrid.storage.digests import compute_digest
 from oceangrid.tasks import BATHYMETRY
 
 KM_PER_NAUTICAL_MILE = 1.852

@@ -2,33 +2,37 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 from distributed import Client
 
-from oceangrid.config import ModelConfig, TracksConfig, ValidationConfig, parse_settings
+from oceangrid.config.model import ModelConfig, ValidationConfig
+from oceangrid.config.parsing import parse_settings, to_list
+from oceangrid.config.sources import TracksConfig
 from oceangrid.errors import ParameterError
 from oceangrid.formats.tracks.reader import read_tracks
 from oceangrid.grid.region import parse_spacing
-from oceangrid.model.ingestion import ShipDataIngestion
-from oceangrid.model.inputs import GridInputs
-from oceangrid.model.load_tracks import TrackLoader
+from oceangrid.ingestion.grids import GridInputs
+from oceangrid.ingestion.recipe_inputs import list_track_files
+from oceangrid.ingestion.reduction import Destination
+from oceangrid.ingestion.sources import SourceLoader
 from oceangrid.model.loading import load_trained_model
-from oceangrid.model.model import Model, create_point_selection
+from oceangrid.model.model import ConditionedModel, create_point_selection
 from oceangrid.model.pipeline import ModelJob
-from oceangrid.model.scratch import open_scratch_directory
-from oceangrid.model.sources import list_track_files
 from oceangrid.parallel.cluster import connect_cluster
 from oceangrid.parallel.executor import DaskExecutor, Workspace
 from oceangrid.progress import show_progress
+from oceangrid.storage.partitions import load_partitions
+from oceangrid.storage.scratch import ScratchDirectory
 from oceangrid.tasks import find_task
 
 
 def fit(
     grids: Mapping[str, xr.DataArray],
-    tracks: pd.DataFrame | None = None,
+    tracks: Any = None,
     task: str = "bathymetry",
     spacing: str = "1m",
     *,
@@ -42,16 +46,17 @@ def fit(
     client: Client | None = None,
     scratch: str | os.PathLike[str] | None = None,
     **settings: Any,
-) -> Model:
+) -> ConditionedModel:
     """Fit a model to grids and ship tracks, with the same code as a recipe.
 
     Parameters
     ----------
     grids : mapping of str to xarray.DataArray
         A grid for each role, in memory or lazy.
-    tracks : pandas.DataFrame, optional
+    tracks : pandas.DataFrame, path or sequence of paths, optional
         Columns lon and lat (degrees) and elevation (m) or gravity (mGal); cruise and time if
-        they are known. With a `tid` grid or `surveys` there need be none.
+        they are known. With a `tid` grid or `surveys` there need be none. Files are read as a run
+        reads them, so they need not fit in memory.
     task, spacing, method, split : str
         As in a recipe.
     region : sequence of float or str, optional
@@ -64,6 +69,7 @@ def fit(
         A Dask client. By default a local cluster is started for the call.
     scratch : str or path, optional
         A directory or URL for temporary stores, if the client's workers are on other machines.
+        Over a million points stay there for as long as the model exists.
     **settings
         The keys of a recipe's `[model]` table, such as `trained`, and of its `[validation]`
         table, such as `folds` and `buffer_km`.
@@ -85,7 +91,9 @@ def fit(
     }
     validation = parse_settings(ValidationConfig, {"split": split} | validation_settings)
     model_config = parse_settings(ModelConfig, {"method": method} | settings)
-    tracks_settings = {"paths": surveys, "screen": screen, "exclude": exclude, "force": force}
+    is_table = isinstance(tracks, pd.DataFrame)
+    paths = [*([] if is_table or tracks is None else to_list(tracks)), *to_list(surveys)]
+    tracks_settings = {"paths": paths, "screen": screen, "exclude": exclude, "force": force}
     tracks_config = parse_settings(TracksConfig, tracks_settings)
     screening = tracks_config.screening_config
     trained = None
@@ -102,23 +110,23 @@ def fit(
         selection = create_point_selection(
             selected_task, inputs.spec, estimator, screening, trained
         )
-        files = list_track_files(tracks_config)
-        table = None if tracks is None else read_tracks(tracks, selected_task.quantity)
-        is_required = table is not None and not (trained or inputs.reference_source)
-        loader = TrackLoader(selection, files, table, is_required)
-        with connect_cluster(client) as dask_client, open_scratch_directory(scratch) as directory:
+        is_required = tracks is not None and not (trained or inputs.reference_source)
+        table = read_tracks(tracks, selected_task.quantity) if is_table else None
+        loader = SourceLoader(selection, list_track_files(tracks_config), table, is_required)
+        with connect_cluster(client) as dask_client, ScratchDirectory(scratch) as temporary:
             executor = DaskExecutor(dask_client)
+            stored = ScratchDirectory(scratch)
             if scratch is None:
-                executor.validate_shared_storage(directory)
-            ingestion = ShipDataIngestion(
-                inputs,
-                loader,
-                executor,
-                directory,
-                directory,
-                trained_statistics=trained.input_statistics if trained else None,
-            )
+                executor.validate_shared_storage(temporary.path)
+            workspace = Workspace(executor, temporary.path)
             job = ModelJob(
-                ingestion, estimator, validation, Workspace(executor, directory), trained
+                inputs, loader, temporary.path, estimator, validation, workspace, trained
             )
-            return job.build_model().load_tables()
+            model = job.build_model(Destination(stored.path))[0]
+            assert model.measurements is not None
+            # The measurements of a large job stay in their files, for as long as they are in use.
+            measurements = replace(model.measurements, scratch=stored)
+            if len(measurements.tracks) < 2:
+                measurements = model.measurements.load()
+            corrections = load_partitions(model.cruise_corrections)
+            return replace(model, measurements=measurements, cruise_corrections=corrections)

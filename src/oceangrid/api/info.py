@@ -13,7 +13,7 @@ from oceangrid.formats.grids.reader import open_grid
 from oceangrid.formats.tracks.reader import QUANTITIES, read_tracks
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.region import format_spacing
-from oceangrid.model.sources import is_output
+from oceangrid.ingestion.recipe_inputs import is_output
 from oceangrid.storage.path import StoragePath
 
 

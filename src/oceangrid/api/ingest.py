@@ -4,13 +4,13 @@ import os
 from functools import partial
 from typing import Any
 
-from oceangrid.config import load_recipe
+from oceangrid.config.recipe import load_recipe
 from oceangrid.errors import OutputError, ParameterError
 from oceangrid.formats.grids.reader import open_grid
 from oceangrid.formats.tracks.reader import read_tracks
 from oceangrid.grid.region import Region, parse_region
 from oceangrid.grid.spec import GridSpec
-from oceangrid.model.inputs import validate_coverage
+from oceangrid.ingestion.grids import validate_coverage
 from oceangrid.parallel.executor import SerialExecutor
 from oceangrid.progress import show_progress
 from oceangrid.storage.grid_cache import compute_required_window, store_grid

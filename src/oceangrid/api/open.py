@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from oceangrid.config import build_recorded_spec
+from oceangrid.config.recipe import build_recorded_spec
 from oceangrid.errors import ParameterError
 from oceangrid.model.origin import OutputLike, attach_origin, locate_output, locate_version
 from oceangrid.parallel import overviews

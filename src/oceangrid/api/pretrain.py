@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client
 from pydantic import TypeAdapter
 
-from oceangrid.config import parse_settings
+from oceangrid.config.parsing import parse_settings
 from oceangrid.errors import InputError, OutputError, ParameterError
 from oceangrid.formats.grids.reader import (
     list_grid_variables,
@@ -19,16 +19,16 @@ from oceangrid.formats.grids.reader import (
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.region import parse_region
 from oceangrid.imports import import_without_collection
+from oceangrid.ingestion.grids import compute_shared_region, standardise_grid, validate_coverage
 from oceangrid.methods.pretrained.blocks import BlockLocation, BlockStore, list_block_locations
 from oceangrid.methods.pretrained.lattice import FINEST_SPACING
 from oceangrid.methods.pretrained.prior import PriorSetting, load_prior
 from oceangrid.methods.pretrained.settings import PretrainSettings
-from oceangrid.model.inputs import compute_shared_region, standardise_grid, validate_coverage
-from oceangrid.model.scratch import open_scratch_directory
 from oceangrid.parallel.cluster import connect_cluster
 from oceangrid.parallel.executor import DaskExecutor, Executor, SerialExecutor, Workspace
 from oceangrid.progress import log, show_progress
 from oceangrid.storage.path import StoragePath
+from oceangrid.storage.scratch import ScratchDirectory
 from oceangrid.tasks import BATHYMETRY
 
 type PathLike = str | os.PathLike[str]
@@ -170,18 +170,18 @@ def pretrain(
     with (
         show_progress(),
         connect_cluster(client, scheduler, workers, is_large) as dask_client,
-        open_scratch_directory(scratch) as scratch_directory,
+        ScratchDirectory(scratch) as scratch_directory,
     ):
         executor = DaskExecutor(dask_client)
-        (scratch_directory / "pretrain").write_bytes(b"")
-        executor.validate_shared_storage(scratch_directory / "pretrain")
+        (scratch_directory.path / "pretrain").write_bytes(b"")
+        executor.validate_shared_storage(scratch_directory.path / "pretrain")
         reader: Executor = executor if executor.can_workers_read(files) else SerialExecutor()
         if blocks is not None:
             parts = reader.map_items(_locate_file_blocks, files, "Opening blocks")
             locations = [location for part in parts for location in part]
-        store = BlockStore.ingest(locations, reader, scratch_directory / "blocks.zarr")
+        store = BlockStore.ingest(locations, reader, scratch_directory.path / "blocks.zarr")
         training = import_without_collection("oceangrid.methods.pretrained.training")
-        workspace = Workspace(executor, scratch_directory, checkpoints)
+        workspace = Workspace(executor, scratch_directory.path, checkpoints)
         prior = training.train_prior(store, parsed_settings, workspace, initial_prior)
         prior.save(directory)
         checkpoints.remove()

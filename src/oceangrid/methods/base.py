@@ -275,7 +275,7 @@ class Method(BaseModel):
         self, points: pd.DataFrame, task: Task, grids: dict[str, LazyGrid]
     ) -> pd.DataFrame:
         """Level accepted points. A column `edited` marks those that `fit` will not use."""
-        return apply_levelling(points, task)[0]
+        return apply_levelling(points, task)
 
     def prepare_validation_points(
         self, points: pd.DataFrame, task: Task, grids: dict[str, LazyGrid]

@@ -16,11 +16,11 @@ from oceangrid.grid.window import Window
 from oceangrid.grid.working_grid import build_working_spec
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.numerics.sphere import KM_PER_DEGREE
+from oceangrid.storage.partitions import Partition
 from oceangrid.tasks import BATHYMETRY, Task
 from oceangrid.tracks.measurements import distance
 from oceangrid.tracks.measurements.layer import MeasurementLayer
 from oceangrid.tracks.measurements.reference_cells import ReferenceSource
-from oceangrid.tracks.medians import BlockMedianIndex
 from oceangrid.tracks.points import PointValues
 
 # Ship data is taken this far outside the region, so that no value depends on the region.
@@ -77,13 +77,13 @@ class ShipData:
         All of them, on the output grid.
     sample : PointValues
         An even subset, for a surface that is drawn through the whole region at once.
-    build_block_medians : callable
-        Builds the block medians of the tracks, which only models of format 1 krige.
+    tracks : list of Partition
+        The single points, which only models of format 1 read.
     """
 
     layer: MeasurementLayer
     sample: PointValues
-    build_block_medians: Callable[[], BlockMedianIndex]
+    tracks: list[Partition]
 
 
 @dataclass(frozen=True, eq=False)

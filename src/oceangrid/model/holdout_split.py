@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from oceangrid.config import ValidationConfig
+from oceangrid.config.model import ValidationConfig
 from oceangrid.errors import InputError
 from oceangrid.grid.working_grid import build_working_spec
-from oceangrid.model.inputs import GridInputs
+from oceangrid.ingestion.grids import GridInputs
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import log
 from oceangrid.tracks.medians import compute_block_medians
@@ -27,7 +27,7 @@ _MIN_SCORED_GROUP_COUNT = 8  # blocks or cruises, for a verdict
 
 @dataclass(frozen=True, eq=False)
 class HoldoutSplit:
-    """The folds of a sample of `points`, whose `origin` is "track", "survey" or "reference"."""
+    """The folds of a sample of `points`, whose `origin` is "track" or "reference"."""
 
     inputs: GridInputs
     points: pd.DataFrame

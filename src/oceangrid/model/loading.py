@@ -8,22 +8,25 @@ from typing import Any
 import safetensors.numpy
 import xarray as xr
 
-from oceangrid.config import ModelConfig, parse_settings
+from oceangrid.config.model import ModelConfig
+from oceangrid.config.parsing import parse_settings
 from oceangrid.errors import ModelError
 from oceangrid.grid.region import Region, parse_spacing
 from oceangrid.methods.base import MethodState
 from oceangrid.methods.registry import find_method
-from oceangrid.model.model import LazyTilePredictor, Model
+from oceangrid.model.model import ConditionedModel, LazyTilePredictor, Model
 from oceangrid.model.model_directory import ModelDirectory
 from oceangrid.model.origin import OutputLike, get_origin, locate_version
-from oceangrid.model.partitions import (
+from oceangrid.storage.partitions import (
     open_partitions,
 )
 from oceangrid.storage.path import StoragePath
 from oceangrid.tasks import find_task
 
 
-def load_model(path: OutputLike, storage_options: Mapping[str, Any] | None = None) -> Model:
+def load_model(
+    path: OutputLike, storage_options: Mapping[str, Any] | None = None
+) -> ConditionedModel:
     """Load a model with its ship data, which is read when it is needed.
 
     Parameters
@@ -40,7 +43,7 @@ def load_model(path: OutputLike, storage_options: Mapping[str, Any] | None = Non
         Given the same grids, it predicts the grid that was published with it.
     """
     if isinstance(path, xr.Dataset) and isinstance(origin := get_origin(path), LazyTilePredictor):
-        return origin.model
+        return origin.model.with_data(measurements=origin.stored)
     directory = ModelDirectory.find(locate_version(path, storage_options))
     record = directory.read_record()
     method_type = find_method(record.method)
@@ -50,18 +53,16 @@ def load_model(path: OutputLike, storage_options: Mapping[str, Any] | None = Non
             raise ModelError(f"{directory.weights} is damaged: its checksum does not match.")
     with directory.record_file.translate_read_errors(ModelError):
         parameters = method_type.parse_parameters(record.parameters)
-        tracks, measurements = directory.open_ship_data()
-        return Model(
+        return ConditionedModel(
             task=find_task(record.task),
             spacing=parse_spacing(record.spacing),
             region=Region(*record.region),
             method=parse_settings(method_type, record.settings),
-            steps=record.grid_spacings,
+            grid_spacings=record.grid_spacings,
             state=MethodState(parameters, safetensors.numpy.load(weights)),
             metrics=record.metrics,
-            frozen=open_partitions(directory.corrections),
-            tracks=tracks,
-            measurements=measurements,
+            cruise_corrections=open_partitions(directory.corrections),
+            measurements=directory.open_measurements(),
             hashes_whole_cruises=record.hashes_whole_cruises,
             input_statistics=record.input_statistics,
             screening=record.screening or directory.read_recipe_screening(),
@@ -82,4 +83,4 @@ def load_trained_model(path: StoragePath, config: ModelConfig) -> Model:
                 f"The model was trained with {key} = {trained_settings[key]}, which cannot be "
                 f"changed to {value}. Remove that setting, or `trained`."
             )
-    return replace(model, method=method)
+    return replace(model.drop_data(), method=method)

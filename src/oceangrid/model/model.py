@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,48 +13,41 @@ import pandas as pd
 import safetensors.numpy
 import xarray as xr
 
-from oceangrid.config import ComputeConfig, parse_settings
+from oceangrid.config.parsing import parse_settings
+from oceangrid.config.recipe import ComputeConfig
+from oceangrid.config.sources import ScreeningConfig
 from oceangrid.errors import ModelError, OutputError
 from oceangrid.formats.tracks.reader import read_tracks
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.region import Region, format_spacing
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
-from oceangrid.grid.working_grid import build_working_spec
 from oceangrid.grid.xarray_adapter import assign_crs, build_coordinates
+from oceangrid.ingestion.consistency import InputStatistics, validate_inputs
+from oceangrid.ingestion.grids import GridInputs, list_method_roles
+from oceangrid.ingestion.levelling import NO_ANNOTATIONS, FrozenLevelling
+from oceangrid.ingestion.measurements import Measurements
+from oceangrid.ingestion.pipeline import run_ingestion
+from oceangrid.ingestion.reduction import Destination, store_measurements
+from oceangrid.ingestion.sources import PointSelection, SourceLoader
+from oceangrid.ingestion.state import IngestionJob
 from oceangrid.methods.base import Method, MethodState
-from oceangrid.methods.context import POINT_MARGIN_KM, ShipData
-from oceangrid.model.consistency import InputStatistics, validate_inputs
-from oceangrid.model.ingestion import ShipDataIngestion
-from oceangrid.model.inputs import GridInputs, list_method_roles
-from oceangrid.model.levelling_stage import FrozenLevelling
-from oceangrid.model.load_tracks import PointSelection, TrackLoader
-from oceangrid.model.measurement_stage import reduce_stored_tracks
-from oceangrid.model.measurements import Measurements, index_block_medians
+from oceangrid.methods.context import POINT_MARGIN_KM
+from oceangrid.model.conditioning import condition_on_measurements
 from oceangrid.model.metadata import build_grid_attributes, list_layers
 from oceangrid.model.model_directory import ModelDirectory, ModelRecord
 from oceangrid.model.origin import attach_origin
-from oceangrid.model.partitions import (
-    Partition,
-    load_partitions,
-    save_partitions,
-)
 from oceangrid.model.predictor import TilePredictor, choose_tile_size
-from oceangrid.model.raster_samples import list_reference_points
-from oceangrid.model.scratch import open_scratch_directory
 from oceangrid.numerics.jit import Array
-from oceangrid.parallel.executor import Executor, SerialExecutor
+from oceangrid.parallel.executor import SerialExecutor
 from oceangrid.parallel.tile_map import build_tile_array
 from oceangrid.progress import log
 from oceangrid.report.html import render_summary_card
-from oceangrid.storage.path import StoragePath, compute_digest
+from oceangrid.storage.digests import compute_digest
+from oceangrid.storage.partitions import Partition, save_partitions
+from oceangrid.storage.path import StoragePath
+from oceangrid.storage.scratch import ScratchDirectory
 from oceangrid.tasks import Task
-from oceangrid.tracks.measurements.layer import MeasurementLayer
-from oceangrid.tracks.measurements.records import SourceRecords, reduce_sample
-from oceangrid.tracks.measurements.small_surveys import SmallSurveys
-from oceangrid.tracks.medians import BlockMedianIndex
-from oceangrid.tracks.points import PointSource, PointValues
-from oceangrid.tracks.screening import ScreeningConfig
 
 # Largest ratios between a grid's spacing and that in training. A model adds the detail that its
 # reference lacked, so on a finer reference it would add that detail twice.
@@ -65,34 +58,29 @@ WARNING_SPACING_RATIO = 1.25
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """What `fit` returns and a run saves.
+    """An estimator and its calibration.
+
+    It contains no measurement. `fit` and `load_model` return a `ConditionedModel`, a subclass that
+    refers to those of its job too.
 
     Attributes
     ----------
-    steps : dict of str to float
+    grid_spacings : dict of str to float
         The spacing, in degrees, of each grid that it was trained on, by role.
     metrics : dict or None
         Its scores on withheld points, if it was validated.
-    points : pandas.DataFrame or None
-        The levelled ship points that it was fitted to, unless it was loaded.
-    withheld : pandas.DataFrame or None
-        The points behind `metrics`, with each grid's value at them, unless it was loaded.
-    frozen : list
-        The flags and corrections of the cruises that it was fitted with, in partitions.
+    cruise_corrections : list
+        The flags and corrections of the lines that it was fitted with, in partitions.
     """
 
     task: Task
     spacing: float
     region: Region
     method: Method
-    steps: dict[str, float]
+    grid_spacings: dict[str, float]
     state: MethodState
     metrics: dict[str, Any] | None = None
-    points: pd.DataFrame | None = None
-    withheld: pd.DataFrame | None = None
-    frozen: list[Partition] = field(default_factory=list)
-    tracks: list[Partition] | None = None  # None if they were not saved with the model
-    measurements: Measurements | None = None  # None in format 1
+    cruise_corrections: list[Partition] = field(default_factory=list)
     hashes_whole_cruises: bool = True
     input_statistics: InputStatistics | None = None  # None in format 1
     screening: ScreeningConfig = field(default_factory=ScreeningConfig)
@@ -101,7 +89,7 @@ class Model:
     def __repr__(self) -> str:
         return (
             f"<oceangrid.Model {self.method.name} for {self.task.name} at "
-            f"{format_spacing(self.spacing)}, from {', '.join(self.steps)}; "
+            f"{format_spacing(self.spacing)}, from {', '.join(self.grid_spacings)}; "
             f"trained on {self.region}>"
         )
 
@@ -110,7 +98,8 @@ class Model:
             "method": self.method.name,
             "spacing": format_spacing(self.spacing),
             "grids": ", ".join(
-                f"{role} ({format_spacing(spacing)})" for role, spacing in self.steps.items()
+                f"{role} ({format_spacing(spacing)})"
+                for role, spacing in self.grid_spacings.items()
             ),
             "trained on": self.region,
             "trained at": self.created,
@@ -129,7 +118,7 @@ class Model:
         incidental = self.state.parameters.list_incidental_roles()
         given = list_method_roles(task, self.method, roles)
         given += [role for role in incidental if role in roles]
-        if set(given) != set(trained_roles := [*self.steps, *incidental]):
+        if set(given) != set(trained_roles := [*self.grid_spacings, *incidental]):
             raise ModelError(
                 f"The model was trained with the grids {', '.join(trained_roles)}, but is given "
                 f"{', '.join(given) or 'none of them'}. Supply the same, or train a new model."
@@ -137,7 +126,7 @@ class Model:
 
     def validate_grids(self, grids: Mapping[str, LazyGrid]) -> None:
         """Raise ModelError if a grid is much finer or coarser than in training."""
-        for role, trained_spacing in self.steps.items():
+        for role, trained_spacing in self.grid_spacings.items():
             spacing = grids[role].spec.lon.step
             ratio = max(spacing / trained_spacing, trained_spacing / spacing)
             difference = (
@@ -171,63 +160,27 @@ class Model:
         """Return the model with the same weights and other prediction settings."""
         return replace(self, method=self.method.model_copy(update=settings))
 
-    def create_frozen_levelling(self, inputs: GridInputs) -> FrozenLevelling:
+    def _get_fields(self) -> dict[str, Any]:
+        return {attribute.name: getattr(self, attribute.name) for attribute in fields(Model)}
+
+    def with_data(self, **data: Any) -> ConditionedModel:
+        """Return the model with these attributes of `ConditionedModel`, and no other data."""
+        return ConditionedModel(**self._get_fields(), **data)
+
+    def drop_data(self) -> Model:
+        """Return the estimator alone."""
+        return Model(**self._get_fields())
+
+    def get_measurements(self) -> Measurements | None:
+        """Return the ship data that `predict` and `save` use by default."""
+        return None
+
+    def create_frozen_levelling(
+        self, inputs: GridInputs, annotations: pd.DataFrame = NO_ANNOTATIONS
+    ) -> FrozenLevelling:
         """Create the levelling that keeps the corrections of the model's own cruises."""
-        return FrozenLevelling(inputs.copy_for_workers(), self.method, self.frozen)
-
-    def with_ship_data(
-        self, ingestion: ShipDataIngestion, withheld: pd.Index | None = None
-    ) -> Self:
-        """Return the model with other ship data, levelled as for a trained model and stored."""
-        levelling = replace(self.create_frozen_levelling(ingestion.inputs), withheld=withheld)
-        tracks, measurements = ingestion.store(levelling)
-        screening = ingestion.loader.selection.screening
-        return replace(self, tracks=tracks, measurements=measurements, screening=screening)
-
-    def load_tables(self) -> Self:
-        """Return the model with its ship data in memory, so that it outlives their files."""
-        return replace(
-            self,
-            tracks=self.tracks and load_partitions(self.tracks),
-            measurements=self.measurements and self.measurements.load(),
-            frozen=load_partitions(self.frozen),
-        )
-
-    def build_predictor(self, inputs: GridInputs, executor: Executor) -> TilePredictor:
-        """Apply the model to `inputs` and to its own ship data."""
-        tracks = self.tracks or []
-        measurements = self.measurements or reduce_stored_tracks(tracks, inputs.task, inputs.spec)
-        records, sample = measurements.open_records(executor)
-        block_medians = partial(index_block_medians, tracks, self.task, inputs.spec)
-        return self._condition(inputs, records, sample, block_medians, executor)
-
-    def build_sample_predictor(
-        self, inputs: GridInputs, points: pd.DataFrame, executor: Executor
-    ) -> TilePredictor:
-        """Apply the model to `inputs` and to a levelled sample of measurements alone."""
-        points = points[points.origin != "reference"]
-        records = reduce_sample(points, self.task, inputs.spec)
-        medians = partial(BlockMedianIndex.from_points, points, build_working_spec(inputs.spec))
-        return self._condition(inputs, records, records, medians, executor)
-
-    def _condition(
-        self,
-        inputs: GridInputs,
-        records: PointSource[SourceRecords],
-        sample: SourceRecords,
-        build_block_medians: Callable[[], BlockMedianIndex],
-        executor: Executor,
-    ) -> TilePredictor:
-        source = inputs.reference_source if self.method.uses_measurement_layer else None
-        points = PointValues(sample.lon, sample.lat, sample.value)
-        if source and self.state.parameters.depends_on_all_points():
-            cells = PointValues.from_table(list_reference_points(source, inputs.spec, executor))
-            points = PointValues.concatenate([points, cells])
-        context = inputs.build_context(sample.lon, sample.lat)
-        layer = MeasurementLayer(inputs.spec, records, source, SmallSurveys.find(sample))
-        ship_data = ShipData(layer, points, build_block_medians)
-        ship_data = self.method.condition_on_points(self.state, context, ship_data)
-        return TilePredictor(self.method, self.state, context, ship_data.layer, points)
+        inputs = inputs.copy_for_workers()
+        return FrozenLevelling(inputs, self.method, annotations, self.cruise_corrections)
 
     def predict(
         self,
@@ -260,14 +213,13 @@ class Model:
         inputs = GridInputs.from_dataarrays(self.task, grids, region, self.spacing, self.method)
         self.validate_grids(inputs.grids)
         tile_size = parse_settings(ComputeConfig, {"tile": tile}).tile
-        if tracks is None and self.tracks is None and self.region.intersects(inputs.spec.region):
+        measurements = self.get_measurements() if tracks is None else None
+        if tracks is None and not measurements and self.region.intersects(inputs.spec.region):
             log.warning("The model was saved without its ship data. Pass it as `tracks`.")
         table = None if tracks is None else read_tracks(tracks, self.task.quantity)
         layers = [layer for layer in list_layers(self.task) if layer.grid]
         names = [layer.name for layer in layers]
-        predictor = LazyTilePredictor(
-            replace(self, points=None, withheld=None), inputs, table, names
-        )
+        predictor = LazyTilePredictor(self.drop_data(), inputs, measurements, table, names)
         stack = build_tile_array(
             predictor,
             (len(layers), *inputs.spec.shape),
@@ -294,9 +246,8 @@ class Model:
         directory = ModelDirectory(StoragePath.from_path(folder))
         if directory.path.list_children():
             raise OutputError(f"{directory.path} is not empty. Save the model to a new directory.")
-        save_partitions(self.tracks or [], directory.tracks)
-        if self.measurements:
-            self.measurements.save(directory.path)
+        if measurements := self.get_measurements():
+            measurements.save(directory.path)
         self.save_parameters(directory.path)
 
     def save_parameters(self, path: StoragePath) -> None:
@@ -305,7 +256,7 @@ class Model:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.state.arrays.items()}
         weights = safetensors.numpy.save(arrays)
         directory.weights.write_bytes(weights)
-        save_partitions(self.frozen, directory.corrections)
+        save_partitions(self.cruise_corrections, directory.corrections)
         record = ModelRecord(
             created=self.created,
             task=self.task.name,
@@ -313,7 +264,7 @@ class Model:
             region=self.region.bounds,
             method=self.method.name,
             settings=self._stored_settings,
-            grid_spacings=self.steps,
+            grid_spacings=self.grid_spacings,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             parameters=self.state.parameters.model_dump(mode="json"),
             metrics=self.metrics,
@@ -322,6 +273,28 @@ class Model:
             input_statistics=self.input_statistics,
         )
         directory.write_record(record)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionedModel(Model):
+    """A `Model` with the data of its job.
+
+    Attributes
+    ----------
+    measurements : Measurements or None
+        All ship data, in memory or in files; None if it was not saved with the model.
+    points : pandas.DataFrame or None
+        The levelled sample that it was fitted to, unless it was loaded.
+    withheld : pandas.DataFrame or None
+        The points behind `metrics`, with each grid's value at them, unless it was loaded.
+    """
+
+    measurements: Measurements | None = None
+    points: pd.DataFrame | None = None
+    withheld: pd.DataFrame | None = None
+
+    def get_measurements(self) -> Measurements | None:
+        return self.measurements
 
 
 def create_point_selection(
@@ -335,39 +308,39 @@ def create_point_selection(
 
 @dataclass(frozen=True, eq=False)
 class LazyTilePredictor:
-    """The stacked layers of a tile. All preparation is deferred until the first tile."""
+    """The stacked layers of a tile. All preparation is deferred until the first tile.
+
+    The ship data is the table `tracks`, or else the `stored` measurements.
+    """
 
     model: Model
     inputs: GridInputs
+    stored: Measurements | None
     tracks: pd.DataFrame | None
     layer_names: list[str]
 
     @cached_property
-    def conditioned_model(self) -> Model:
-        """The model with the ship data that it predicts from."""
+    def measurements(self) -> Measurements:
+        """The ship data that the model predicts from."""
         model = self.model
         if self.tracks is None:
-            validate_inputs(self.inputs, None, model.input_statistics, ())
-        else:
-            selection = create_point_selection(
-                model.task, self.inputs.spec, model.method, model.screening, model
-            )
-            loader = TrackLoader(selection, table=self.tracks, required=False)
-            with open_scratch_directory() as scratch:
-                ingestion = ShipDataIngestion(
-                    self.inputs,
-                    loader,
-                    SerialExecutor(),
-                    scratch,
-                    scratch,
-                    trained_statistics=model.input_statistics,
-                )
-                model = model.with_ship_data(ingestion).load_tables()
-        return model
+            validate_inputs(self.inputs, None, model.input_statistics)
+            return self.stored or Measurements([], [], None)
+        spec = self.inputs.spec
+        selection = create_point_selection(model.task, spec, model.method, model.screening, model)
+        loader = SourceLoader(selection, table=self.tracks, required=False)
+        with ScratchDirectory() as scratch:
+            job = IngestionJob(self.inputs, loader, SerialExecutor(), scratch.path)
+            state = run_ingestion(replace(job, trained_statistics=model.input_statistics))
+            levelling = model.create_frozen_levelling(self.inputs)
+            return store_measurements(state, levelling, Destination(scratch.path))[0].load()
 
     @cached_property
     def _predictor(self) -> TilePredictor:
-        return self.conditioned_model.build_predictor(self.inputs, SerialExecutor())
+        method, state = self.model.method, self.model.state
+        return condition_on_measurements(
+            method, state, self.inputs, self.measurements, SerialExecutor()
+        )
 
     def __call__(self, window: Window) -> Array:
         layers = self._predictor(window)

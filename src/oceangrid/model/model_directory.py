@@ -5,14 +5,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from oceangrid.config import TracksConfig
+from oceangrid.config.sources import ScreeningConfig, TracksConfig
 from oceangrid.errors import ModelError
-from oceangrid.model.consistency import InputStatistics
-from oceangrid.model.measurements import Measurements
-from oceangrid.model.partitions import Partition, open_partitions
+from oceangrid.ingestion.consistency import InputStatistics
+from oceangrid.ingestion.measurements import Measurements
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.versions import Version, find_version, read_record, write_record
-from oceangrid.tracks.screening import ScreeningConfig
 
 
 class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
@@ -58,10 +56,6 @@ class ModelDirectory:
         return self.path / "cruises.parquet"
 
     @property
-    def tracks(self) -> StoragePath:
-        return self.path / "tracks.parquet"
-
-    @property
     def version(self) -> Version | None:
         """The version, finished or not, whose model this is."""
         version = Version(self.path.parent)
@@ -76,13 +70,11 @@ class ModelDirectory:
         """Write model.json."""
         write_record(self.record_file, record.model_dump(mode="json"))
 
-    def open_ship_data(self) -> tuple[list[Partition] | None, Measurements | None]:
-        """Open the model's tracks and measurements. Each is None if it was not stored."""
+    def open_measurements(self) -> Measurements | None:
+        """Open the model's ship data; None if it was saved without."""
         version = self.version
-        directory = version.directory if version else self.path
-        measurements = Measurements.open(directory)
-        tracks = open_partitions(directory / self.tracks.name)
-        return (tracks if tracks or version or measurements else None), measurements
+        stored = Measurements.open(version.directory if version else self.path)
+        return stored if version or stored.tracks or stored.sources is not None else None
 
     def read_recipe_screening(self) -> ScreeningConfig:
         """Read the screening rules of a format-1 model, which only its version's recipe holds."""

@@ -3,114 +3,127 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from oceangrid.config import ValidationConfig
+from oceangrid.config.model import ValidationConfig
 from oceangrid.errors import InputError
 from oceangrid.grid.lazy import LazyGrid
+from oceangrid.ingestion.grids import GridInputs
+from oceangrid.ingestion.levelling import JointLevelling, Levelling
+from oceangrid.ingestion.pipeline import run_ingestion
+from oceangrid.ingestion.reduction import Destination, store_measurements
+from oceangrid.ingestion.sampling import build_sample_table
+from oceangrid.ingestion.sources import SourceLoader
+from oceangrid.ingestion.state import IngestionJob, IngestionState
 from oceangrid.methods.base import Method
-from oceangrid.model.ingestion import ShipDataIngestion
-from oceangrid.model.levelling_stage import JointLevelling
-from oceangrid.model.model import Model
-from oceangrid.model.partitions import open_partitions
-from oceangrid.model.raster_samples import create_empty_sample
-from oceangrid.model.training import HoldoutValidation
+from oceangrid.model.holdout_validation import HoldoutValidation
+from oceangrid.model.model import ConditionedModel, Model
 from oceangrid.parallel.executor import Workspace
+from oceangrid.storage.partitions import open_partitions
+from oceangrid.storage.path import StoragePath
+
+_MIN_AMPLE_SAMPLE_SIZE = 300_000  # points; training uses fewer than remain beside two folds
 
 
 @dataclass(frozen=True, eq=False)
 class ModelJob:
-    """What a model is built from. With `trained`, that model is reused and nothing is fitted."""
+    """What a model is built from. With `trained`, that model is reused and nothing is fitted.
 
-    ingestion: ShipDataIngestion
+    `scratch` is a directory for the points between the stages of the ingestion.
+    """
+
+    inputs: GridInputs
+    loader: SourceLoader
+    scratch: StoragePath
     method: Method
     validation: ValidationConfig
     workspace: Workspace
     trained: Model | None = None
     compared_grids: Mapping[str, LazyGrid] = field(default_factory=dict)
 
-    def _sample_measurements(self) -> pd.DataFrame:
-        """Draw the sample, which is empty unless some measurement lies in the region."""
-        sample = self.ingestion.sample_measurements(
-            self.method.seed, self.method.uses_measurement_layer, is_for_training=not self.trained
-        )
-        is_inside = self.ingestion.inputs.spec.contains_points(sample.lon, sample.lat)
-        return sample if is_inside.any() else sample[:0]
+    @property
+    def _needs_sample(self) -> bool:
+        if self.trained:
+            return self.loader.has_sources and self.validation.split != "none"
+        inputs = self.inputs
+        return self.loader.has_sources or self.method.needs_measurements(inputs.task, inputs.grids)
 
-    def _create_validation(self, sample: pd.DataFrame) -> HoldoutValidation:
+    @cached_property
+    def ingestion(self) -> IngestionState:
+        """The job's sources, read and screened."""
+        job = IngestionJob(
+            self.inputs,
+            self.loader,
+            self.workspace.executor,
+            self.scratch,
+            trained_statistics=self.trained.input_statistics if self.trained else None,
+            sample_seed=self.method.seed if self._needs_sample else None,
+            is_training=not self.trained,
+        )
+        return run_ingestion(job)
+
+    def _validate_sample(self, sample: pd.DataFrame) -> None:
+        """Raise InputError if a model must be trained, and `sample` is empty."""
+        if len(sample) or self.trained or not self._needs_sample:
+            return
+        reasons = [f"{file.path} has no usable value there" for file in self.loader.files[:3]]
+        if source := self.inputs.reference_source:
+            reasons.append(
+                f"{source.codes.name} marks no cell there as measured"
+                if self.method.uses_measurement_layer
+                else f"{self.method.name} trains on ship points, not on a TID grid"
+            )
+        raise InputError(
+            f"There is no measurement to train on in the region {self.inputs.spec.region}: "
+            f"{'; '.join(reasons) or 'no tracks and no TID grid are given'}."
+        )
+
+    def create_validation(self) -> HoldoutValidation:
+        """Set up the validation of a sample, which is empty unless some of it is in the region."""
+        has_use = self._needs_sample and bool(self.ingestion.point_count or not self.trained)
+        sample = build_sample_table(self.ingestion, has_use and self.method.uses_measurement_layer)
+        if not self.inputs.spec.contains_points(sample.lon, sample.lat).any():
+            sample = sample[:0]
+        self._validate_sample(sample)
+        is_partial = not self.trained and self.ingestion.sample_blocks is not None
         return HoldoutValidation(
-            self.ingestion.inputs,
+            self.inputs,
             sample,
             self.method,
             self.validation,
             self.workspace,
             self.compared_grids,
+            is_subsample=is_partial and len(sample) >= _MIN_AMPLE_SAMPLE_SIZE,
         )
 
-    def create_training_validation(self) -> HoldoutValidation:
-        """Draw the training sample, and set up its validation."""
-        inputs = self.ingestion.inputs
-        loader = self.ingestion.loader
-        has_ship_data = loader.paths or loader.table is not None
-        if not (has_ship_data or self.method.needs_measurements(inputs.task, inputs.grids)):
-            return self._create_validation(create_empty_sample())
-        if (sample := self._sample_measurements()).empty:
-            reasons = [f"{path} has no usable value there" for path in loader.paths[:3]]
-            if source := inputs.reference_source:
-                reasons.append(
-                    f"{source.codes.name} marks no cell there as measured"
-                    if self.method.uses_measurement_layer
-                    else f"{self.method.name} trains on ship points, not on a TID grid"
-                )
-            raise InputError(
-                f"There is no measurement to train on in the region {inputs.spec.region}: "
-                f"{'; '.join(reasons) or 'no tracks and no TID grid are given'}."
-            )
-        return self._create_validation(sample)
-
-    def _reuse_model(self, model: Model) -> Model:
-        has_ship_data = self.ingestion.screened.summary.count or self.ingestion.survey_probes
-        is_scored = has_ship_data and self.validation.split != "none"
-        if not is_scored or (sample := self._sample_measurements()).empty:
-            return model.with_ship_data(self.ingestion)
-        validation = self._create_validation(sample)
-        withheld = validation.withheld_index
-        # Much of scoring runs on the driver, so the workers store the ship data meanwhile.
-        with ThreadPoolExecutor(1) as pool:
-            scoring = pool.submit(validation.score_trained, model)
-            stored = model.with_ship_data(self.ingestion, withheld)
-        scored = scoring.result()
-        return replace(stored, metrics=scored.metrics, withheld=scored.withheld)
-
-    def build_model(self) -> Model:
-        """Fit or reuse the model, score it, and store all measurements as it levels them."""
-        ingestion = self.ingestion
+    def _create_levelling(self, validation: HoldoutValidation) -> Levelling:
+        annotations = validation.build_annotations()
         if self.trained:
-            return self._reuse_model(replace(self.trained, metrics=None))
-        validation = self.create_training_validation()
-        model = validation.run()
-        is_complete = not model.metrics or model.metrics["refitted"]
-        uses_withheld = is_complete or self.method.uses_measurement_layer
-        prepared = None
-        if is_complete == uses_withheld and len(ingestion.screened.partitions) == 1:
-            assert model.points is not None
-            strata = validation.points.filter(["zone"])
-            prepared = strata.join(model.points.drop(columns=strata.columns))
-        levelling = JointLevelling(
-            ingestion.inputs.copy_for_workers(),
-            model.method,
-            validation.withheld_index,
-            uses_withheld,
-            prepared,
-        )
-        corrections_directory = ingestion.scratch / "corrections"
-        tracks, measurements = ingestion.store(levelling, corrections_directory)
-        return replace(
-            model,
-            tracks=tracks,
-            measurements=measurements,
-            frozen=open_partitions(corrections_directory),
-            screening=ingestion.loader.selection.screening,
-            input_statistics=ingestion.input_statistics,
-        )
+            return self.trained.create_frozen_levelling(self.inputs, annotations)
+        uses_withheld = self.method.uses_measurement_layer or not validation.publishes_fold_model
+        inputs = self.inputs.copy_for_workers()
+        return JointLevelling(inputs, self.method, annotations, uses_withheld)
+
+    def build_model(self, destination: Destination) -> tuple[ConditionedModel, list[Any]]:
+        """Fit or reuse the model, score it, and store all measurements as it levels them.
+
+        Return the model, and the results of the destination's observer.
+        """
+        validation = self.create_validation()
+        corrections = self.scratch / "corrections"
+        destination = replace(destination, corrections=None if self.trained else corrections)
+        levelling = self._create_levelling(validation)
+        # Much of training and scoring runs on the driver, so the workers store the data meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            storing = pool.submit(store_measurements, self.ingestion, levelling, destination)
+            model = validation.score_trained(self.trained) if self.trained else validation.run()
+        measurements, observations = storing.result()
+        model = replace(model, measurements=measurements, screening=self.loader.selection.screening)
+        if not self.trained:
+            statistics = self.ingestion.input_statistics
+            stored = open_partitions(corrections)
+            model = replace(model, cruise_corrections=stored, input_statistics=statistics)
+        return model, observations

@@ -22,13 +22,13 @@ from oceangrid.numerics.grouping import group_by_block
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.parallel.executor import Executor
-from oceangrid.storage.path import compute_digest
+from oceangrid.storage.digests import compute_digest
 from oceangrid.tasks import BATHYMETRY
 from oceangrid.tracks.measurements.distance import MAX_DISTANCE_KM
 from oceangrid.tracks.measurements.layer import CachedCellReader, MeasurementLayer
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID
 from oceangrid.tracks.points import PointValues
-from oceangrid.validation.scored_blocks import BLOCK_SIDE
+from oceangrid.validation.sample_blocks import BLOCK_SIDE
 
 MAX_TILE_SIZE = 2048
 _TILES_PER_SIDE_RANGE = (2, 4)  # of a grid that is too small for tiles of the maximum size

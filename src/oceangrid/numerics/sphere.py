@@ -1,15 +1,19 @@
 """Coordinate conversions on a spherical Earth. Longitudes and latitudes are in degrees."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oceangrid.numerics.jit import Array
+from oceangrid.numerics.jit import Array, jit_fma_kernel
 
 EARTH_RADIUS_KM = 6371.0
 KM_PER_DEGREE = EARTH_RADIUS_KM * np.pi / 180
 # Upper bound on 1 / cos(latitude), reached at 85.2 degrees. It keeps halos finite at the poles.
 MAX_LONGITUDE_SCALE = 12.0
 _CAP_LATITUDE = np.degrees(np.arccos(1 / MAX_LONGITUDE_SCALE))
+_SINE_COEFFICIENTS = np.array([(-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1, -1)])
+_COSINE_COEFFICIENTS = np.array([(-1) ** n / math.factorial(2 * n) for n in range(10, -1, -1)])
 
 
 def compute_longitude_scale(lat: ArrayLike) -> Array:
@@ -25,12 +29,34 @@ def wrap_longitude(lon: ArrayLike, centre: float = 0.0) -> Array:
 
 def to_cartesian(lon: ArrayLike, lat: ArrayLike) -> Array:
     """Convert to Earth-centred coordinates in km, along a new last axis of length 3."""
-    lon, lat = np.radians(np.asarray(lon, float)), np.radians(np.asarray(lat, float))
-    parallel_radius = EARTH_RADIUS_KM * np.cos(lat)
-    x = parallel_radius * np.cos(lon)
-    y = parallel_radius * np.sin(lon)
-    z = EARTH_RADIUS_KM * np.sin(lat)
-    return np.stack(np.broadcast_arrays(x, y, z), axis=-1)
+    lon, lat = np.broadcast_arrays(np.asarray(lon, float), np.asarray(lat, float))
+    return _convert_to_cartesian(lon.flatten(), lat.flatten()).reshape(*lon.shape, 3)
+
+
+@jit_fma_kernel
+def _compute_sine_and_cosine(degrees: float) -> tuple[float, float]:
+    """Evaluate both to 1e-15 by Taylor series, which the compiler vectorizes, unlike libm."""
+    half_turn_count = np.rint(degrees / 180)
+    radians = (degrees - 180 * half_turn_count) * (np.pi / 180)
+    sine = cosine = 0.0
+    for term in range(len(_SINE_COEFFICIENTS)):
+        sine = sine * radians**2 + _SINE_COEFFICIENTS[term]
+        cosine = cosine * radians**2 + _COSINE_COEFFICIENTS[term]
+    sign = 1 - 2 * abs(half_turn_count - 2 * np.rint(half_turn_count / 2))
+    return sign * sine * radians, sign * cosine
+
+
+@jit_fma_kernel
+def _convert_to_cartesian(lon: Array, lat: Array) -> Array:
+    """Convert (point_count,) degrees to (point_count, 3) km."""
+    xyz = np.empty(3 * len(lon))
+    for point in range(len(lon)):
+        lon_sine, lon_cosine = _compute_sine_and_cosine(lon[point])
+        lat_sine, lat_cosine = _compute_sine_and_cosine(lat[point])
+        xyz[3 * point] = EARTH_RADIUS_KM * lat_cosine * lon_cosine
+        xyz[3 * point + 1] = EARTH_RADIUS_KM * lat_cosine * lon_sine
+        xyz[3 * point + 2] = EARTH_RADIUS_KM * lat_sine
+    return xyz.reshape(-1, 3)
 
 
 def to_capped_cartesian(lon: ArrayLike, lat: ArrayLike) -> Array:

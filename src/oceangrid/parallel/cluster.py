@@ -15,7 +15,7 @@ from distributed.system import MEMORY_LIMIT, memory_limit
 
 from oceangrid.errors import ParameterError, ResourceError
 from oceangrid.progress import log
-from oceangrid.storage.path import redact_secrets
+from oceangrid.storage.redaction import redact_secrets
 
 _LOOPBACK_ADDRESS = "127.0.0.1"
 CONNECT_TIMEOUT_SECONDS = 15

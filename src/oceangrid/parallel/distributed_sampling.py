@@ -35,7 +35,7 @@ def sample_in_parallel(
     positions = points[["lon", "lat"]].to_numpy()
     groups = group_by_block(*grid.spec.find_cells(*positions.T), block)
     function = partial(_sample_block, grid, offsets, filled)
-    parts = executor.map_items(function, [positions[group] for group in groups], label)
+    parts = executor.map_partitions(function, [positions[group] for group in groups], label)
     values = np.empty((len(points), offsets.shape[1]))
     for group, part in zip(groups, parts, strict=True):
         values[group] = part

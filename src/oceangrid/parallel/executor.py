@@ -18,7 +18,9 @@ from oceangrid.numerics.jit import Array
 from oceangrid.parallel.cluster import wait_for_worker
 from oceangrid.parallel.tile_map import build_block_array
 from oceangrid.progress import iterate_with_progress
-from oceangrid.storage.path import StoragePath, compute_digest, format_exception_summary
+from oceangrid.storage.digests import compute_digest
+from oceangrid.storage.path import StoragePath
+from oceangrid.storage.redaction import format_exception_summary
 
 TASK_RETRIES = 2
 _KILLED_WORKER_ADVICE = "Workers die on it: give each more memory, or lower `tile` in [compute]."

@@ -9,7 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import PlainSerializer
 
 from oceangrid.errors import OutputError
-from oceangrid.storage.path import FileInfo, StoragePath
+from oceangrid.storage.listing import FileInfo
+from oceangrid.storage.path import StoragePath
 
 READER_THREAD_COUNT = 8
 

@@ -14,7 +14,8 @@ from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
 from oceangrid.grid.xarray_adapter import build_coordinates
 from oceangrid.numerics.sphere import compute_longitude_scale
-from oceangrid.storage.path import StoragePath, compute_digest
+from oceangrid.storage.digests import compute_digest
+from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import FORMAT, CachedGridRecord
 from oceangrid.storage.zarr_arrays import ArrayLayout, StoredArray, create_group
 

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from oceangrid.errors import OceangridError, OutputError
 from oceangrid.grid.spec import Axis
 from oceangrid.storage.checksums import Checksums
-from oceangrid.storage.path import StoragePath, encode_json
+from oceangrid.storage.digests import encode_json
+from oceangrid.storage.path import StoragePath
 
 FORMAT = 3
 _OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)  # a key that format 3 added
@@ -188,16 +189,11 @@ class TileIndex(Record):
         return {path: checksum for tile in self.tiles for path, checksum in tile.shards.items()}
 
 
-class FitSummary(Record):
-    """The number of points in the region, and the digests of each cruise's points."""
+class FitRecord(Record):
+    """fitted.json, written when the model and tables are stored. Format 1 lacks `checksums`."""
 
     point_count: Annotated[int, Field(alias="points")]
     cruise_digests: Annotated[dict[str, list[str]], Field(alias="cruises")]
-
-
-class FitRecord(FitSummary):
-    """fitted.json, written when the model and tables are stored. Format 1 lacks `checksums`."""
-
     fingerprint: str
     checksums: Checksums = {}
 

@@ -14,17 +14,21 @@ from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import PartitionIndex
 
 
-def _parse_table(data: bytes, columns: list[str] | None = None) -> pd.DataFrame:
-    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+def _parse_table(
+    data: bytes, columns: list[str] | None = None, categorical: list[str] | None = None
+) -> pd.DataFrame:
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=categorical)
     # Tasks already run in parallel, and Arrow's threads would only compete with them.
     table = file.read(columns, use_threads=False, use_pandas_metadata=True)
-    return table.to_pandas(use_threads=False)
+    return table.to_pandas(use_threads=False, split_blocks=columns is not None)
 
 
-def read_table(file: StoragePath, columns: list[str] | None = None) -> pd.DataFrame:
+def read_table(
+    file: StoragePath, columns: list[str] | None = None, categorical: list[str] | None = None
+) -> pd.DataFrame:
     """Read a Parquet file that oceangrid wrote, or those of `columns` that it has."""
     with file.translate_read_errors(OutputError):
-        return _parse_table(file.read_bytes(), columns)
+        return _parse_table(file.read_bytes(), columns, categorical)
 
 
 def read_optional_table(file: StoragePath) -> pd.DataFrame | None:
@@ -35,17 +39,18 @@ def read_optional_table(file: StoragePath) -> pd.DataFrame | None:
 
 
 def write_table(file: StoragePath, table: pd.DataFrame) -> StoragePath:
-    """Write a table with its index, and return `file`."""
+    """Write a table with its index, and return `file`. Categorical columns are read as text."""
+    arrow_table = pyarrow.Table.from_pandas(table, preserve_index=True, nthreads=1)
+    names = [str(name) for name, dtype in table.dtypes.items() if dtype.kind == "O"]
     stream = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(
-        pyarrow.Table.from_pandas(table, preserve_index=True, nthreads=1),
-        stream,
-        compression="lz4",
-        # Dictionaries and statistics of numbers cost more time than compression, and save little.
-        use_dictionary=[str(name) for name, dtype in table.dtypes.items() if dtype.kind == "O"],
-        write_statistics=False,
-    )
-    file.write_bytes(stream.getvalue().to_pybytes())
+    # Dictionaries and statistics of numbers cost more time than compression, and save little.
+    options = {"compression": "lz4", "use_dictionary": names, "write_statistics": False}
+    with pyarrow.parquet.ParquetWriter(
+        stream, arrow_table.schema, store_schema=False, **options
+    ) as writer:
+        writer.write_table(arrow_table, max(len(table), 1))
+        writer.add_key_value_metadata(arrow_table.schema.metadata)
+    file.write_bytes(memoryview(stream.getvalue()))
     return file
 
 

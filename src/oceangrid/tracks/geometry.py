@@ -1,6 +1,5 @@
 """The order of points along a track, and the division of a cruise into tracks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,19 +10,23 @@ from scipy import ndimage
 from oceangrid.numerics.grouping import group_by_key
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.numerics.sphere import to_cartesian
+from oceangrid.tracks.neighbours import CellIndex, hash_cells
 
 GAP_KM = 50.0  # a longer step between consecutive points is a data gap
 MAX_POINT_SPACING_KM = 10.0  # points with a larger median step are a point cloud
 TRACK_BREAK_KM = 100.0  # without times, a longer step starts a new track
 TRACK_BREAK_DAYS = 60.0  # with times, a longer pause starts a new track
 MIN_TRACK_POINT_COUNT = 100
+SITE_KM = 4.0  # two tracks are compared once in each cube of this size
 _MIN_STRAIGHTNESS = 0.75  # distance across two steps, divided by the sum of their lengths
 _MIN_SWATH_POINT_COUNT = 30
 _MAX_SWATH_WIDTH_KM = 30.0
 _MAX_SWATH_SPACING_KM = 2.0
 _MAX_SCAN_SAMPLE_COUNT = 20_000
+_EPOCH = np.datetime64("2000-01-01")
 _PROBE_COUNT = 15
 _PROBE_RADIUS_STEPS = 3.5
+_MAX_PATCH_POINT_COUNT = 30_000
 _MIN_AREAL_NEIGHBOUR_COUNT = 12  # within that radius a line has 7 points, and a raster 37
 
 
@@ -39,27 +42,57 @@ class TrackGeometry:
         Earth-centred positions, in km.
     seconds : (point_count,) array or None
         Non-decreasing times, in s; None if the track has no usable times.
-    step_km : (point_count - 1,) array
-        Distances between consecutive points, in km.
+    is_known_swath : bool or None
+        `is_swath` of the whole track, if these points may be only a part of it.
     """
 
     rows: Array
     xyz: Array
     seconds: Array | None
-    step_km: Array
+    is_known_swath: bool | None = None
+
+    @cached_property
+    def step_km(self) -> Array:
+        """The (point_count - 1,) distances between consecutive points, in km."""
+        return _compute_step_lengths(self.xyz)
 
     @cached_property
     def is_swath(self) -> bool:
         """Whether the points cover an area densely, as multibeam soundings do in any row order."""
+        if self.is_known_swath is not None:
+            return self.is_known_swath
         if len(self.rows) < _MIN_SWATH_POINT_COUNT:
             return False
         if self.seconds is not None and np.mean(np.diff(self.seconds) > 0) > 0.9:
             return False  # the beams of a ping share one time
-        return self._has_scan_lines() or bool(np.mean(_probe_areal(self.xyz, self.step_km)) > 0.5)
+        if self._has_scan_lines():
+            return True
+        return bool(np.mean(_probe_areal(self.patches.xyz, self.patches.step_km)) > 0.5)
+
+    @cached_property
+    def patches(self) -> TrackGeometry:
+        """A bounded number of the points: all of those in some randomly chosen small cubes."""
+        if (stride := len(self.rows) // _MAX_PATCH_POINT_COUNT) < 2:
+            return replace(self)
+        keys = hash_cells(self.xyz, max(self.extent_km / 40, 1e-3))
+        threshold = np.quantile(keys[::stride], 1 / stride, method="higher")
+        return self.select_points(keys <= threshold)
+
+    @cached_property
+    def cells(self) -> CellIndex:
+        """The points, binned for neighbour searches."""
+        return CellIndex.from_points(self.xyz, self.extent_km)
+
+    @cached_property
+    def site_runs(self) -> tuple[pd.Index, Array]:
+        """The key of the site and the length of each run of consecutive points in one site."""
+        keys = hash_cells(self.xyz, SITE_KM)
+        starts = np.r_[0, np.flatnonzero(keys[1:] != keys[:-1]) + 1]
+        return pd.Index(keys[starts]), np.diff(starts, append=len(keys))
 
     def _has_scan_lines(self) -> bool:
         """Whether much of the path consists of returns to the start of the next ping."""
-        step_km = self.step_km[:_MAX_SCAN_SAMPLE_COUNT]
+        step_km = _compute_step_lengths(self.xyz[:_MAX_SCAN_SAMPLE_COUNT])
         jumps = 1 + np.flatnonzero(step_km[1:] > 5 * np.median(step_km))
         directions = (self.xyz[index + 1] - self.xyz[index] for index in (jumps, jumps - 1))
         jumps = jumps[
@@ -70,6 +103,8 @@ class TrackGeometry:
     @cached_property
     def is_ordered(self) -> bool:
         """Whether consecutive points follow a line, as opposed to a swath or a point cloud."""
+        if self.is_swath:
+            return False
         if len(self.step_km) < 2:
             return len(self.step_km) == 1 and self.step_km[0] < MAX_POINT_SPACING_KM
         stride = len(self.step_km) // 2000 + 1
@@ -80,8 +115,7 @@ class TrackGeometry:
             return False
         straightness = np.median(direct_km[is_moving] / path_km[is_moving])
         median_step_km = np.median(self.step_km[::stride])
-        is_line = straightness > _MIN_STRAIGHTNESS and median_step_km < MAX_POINT_SPACING_KM
-        return bool(is_line and not self.is_swath)
+        return bool(straightness > _MIN_STRAIGHTNESS and median_step_km < MAX_POINT_SPACING_KM)
 
     @property
     def along_track_km(self) -> Array:
@@ -97,8 +131,27 @@ class TrackGeometry:
         """Return the geometry of the points in the boolean mask `selection`."""
         if selection.all():
             return self
-        seconds = None if self.seconds is None else self.seconds[selection]
-        return _build_geometry(self.rows[selection], self.xyz[selection], seconds)
+        return self._take(np.flatnonzero(selection))
+
+    def _take(self, indices: Array) -> TrackGeometry:
+        seconds = None if self.seconds is None else self.seconds[indices]
+        return replace(
+            self, rows=self.rows[indices], xyz=self.xyz.take(indices, 0), seconds=seconds
+        )
+
+    def sort_by_time(self, seconds: Array) -> TrackGeometry:
+        """Order the points by `seconds`, which may be NaN, unless that lengthens the path."""
+        has_time = ~np.isnan(seconds)
+        if has_time.mean() < 0.5 or np.ptp(seconds[has_time]) == 0:
+            return self
+        seconds = np.interp(np.arange(len(seconds)), np.flatnonzero(has_time), seconds[has_time])
+        if (np.diff(seconds) < 0).any():
+            in_time_order = replace(self, seconds=seconds)._take(np.argsort(seconds, kind="stable"))
+            if in_time_order.along_track_km[-1] < self.along_track_km[-1]:
+                return in_time_order
+            # File order gives the shorter path, so the timestamps are in error.
+            seconds = np.maximum.accumulate(ndimage.median_filter(seconds, 21, mode="nearest"))
+        return replace(self, seconds=seconds)
 
 
 @jit_kernel
@@ -143,10 +196,6 @@ def _probe_areal(xyz: Array, step_km: Array) -> Array:
     return is_areal
 
 
-def _build_geometry(rows: Array, xyz: Array, seconds: Array | None) -> TrackGeometry:
-    return TrackGeometry(rows, xyz, seconds, _compute_step_lengths(xyz))
-
-
 @jit_kernel
 def _compute_step_lengths(xyz: Array) -> Array:
     """Compute the distances between consecutive rows of (point_count, 3) `xyz`."""
@@ -157,35 +206,37 @@ def _compute_step_lengths(xyz: Array) -> Array:
     return np.sqrt(squares)
 
 
-def iterate_track_geometries(points: pd.DataFrame, by: str = "track") -> Iterator[TrackGeometry]:
-    """Yield the geometry of each group of column `by`, in order of first appearance."""
-    lon = points.lon.to_numpy()
-    lat = points.lat.to_numpy()
-    elapsed_seconds = None
-    if points.time.notna().any():
-        elapsed_seconds = (points.time.array - points.time.min()).to_numpy() / np.timedelta64(
-            1, "s"
+def build_track_geometries(
+    codes: Array, lon: Array, lat: Array, time: Array, is_swath: Array | None = None
+) -> list[TrackGeometry]:
+    """Build the geometry of the points with each integer code, in the order of the codes.
+
+    `time` is datetime64, with NaT where it is unknown. `is_swath` has an element for each point.
+    """
+    tracks = []
+    has_time = not np.isnat(time).all()
+    for rows in group_by_key(codes):
+        is_contiguous = rows[-1] - rows[0] + 1 == len(rows)
+        selection = slice(rows[0], rows[-1] + 1) if is_contiguous else rows
+        is_known_swath = None if is_swath is None else bool(is_swath[rows[0]])
+        track = TrackGeometry(
+            rows, to_cartesian(lon[selection], lat[selection]), None, is_known_swath
         )
-    for rows in group_by_key(pd.factorize(points[by])[0]):
-        in_file_order = _build_geometry(rows, to_cartesian(lon[rows], lat[rows]), None)
-        if elapsed_seconds is None:
-            yield in_file_order
-            continue
-        seconds = elapsed_seconds[rows]
-        has_time = ~np.isnan(seconds)
-        if has_time.mean() < 0.5 or np.ptp(seconds[has_time]) == 0:
-            yield in_file_order
-            continue
-        seconds = np.interp(np.arange(len(rows)), np.flatnonzero(has_time), seconds[has_time])
-        if (np.diff(seconds) < 0).any():
-            order = np.argsort(seconds, kind="stable")
-            in_time_order = _build_geometry(rows[order], in_file_order.xyz[order], seconds[order])
-            if in_time_order.along_track_km[-1] < in_file_order.along_track_km[-1]:
-                yield in_time_order
-                continue
-            # File order gives the shorter path, so the timestamps are in error.
-            seconds = np.maximum.accumulate(ndimage.median_filter(seconds, 21, mode="nearest"))
-        yield replace(in_file_order, seconds=seconds)
+        if has_time and not is_known_swath:
+            track = track.sort_by_time((time[rows] - _EPOCH) / np.timedelta64(1, "s"))
+        tracks.append(track)
+    return tracks
+
+
+def list_track_geometries(points: pd.DataFrame, by: str = "track") -> list[TrackGeometry]:
+    """List the geometry of each group of column `by`, in order of first appearance."""
+    return build_track_geometries(
+        pd.factorize(points[by])[0],
+        points.lon.to_numpy(),
+        points.lat.to_numpy(),
+        points.time.to_numpy("datetime64[us]"),
+        points.is_swath.to_numpy() if "is_swath" in points else None,
+    )
 
 
 def index_tracks(tracks: list[TrackGeometry], point_count: int) -> Array:
@@ -198,48 +249,40 @@ def index_tracks(tracks: list[TrackGeometry], point_count: int) -> Array:
 
 def restrict_tracks(tracks: list[TrackGeometry], is_kept: Array) -> list[TrackGeometry]:
     """Keep the rows of the point table that `is_kept` masks, and drop tracks without any."""
+    if is_kept.all():
+        return tracks
     masks = [is_kept[track.rows] for track in tracks]
     return [
         track.select_points(mask) for track, mask in zip(tracks, masks, strict=True) if mask.any()
     ]
 
 
-def assign_cell_ids(xyz: Array, cell_km: float) -> Array:
-    """Number the occupied cubes of side `cell_km` from 0, and return each point's number."""
-    return pd.factorize(_hash_cells(xyz, cell_km))[0]
+def select_shared_sites(tracks: list[TrackGeometry]) -> list[TrackGeometry]:
+    """Keep the points in the cubes of `SITE_KM` that several tracks enter, as `restrict_tracks`."""
+    if len(tracks) < 2:
+        return []
+    sites = pd.Index(np.concatenate([track.site_runs[0].unique() for track in tracks]))
+    shared = sites[sites.duplicated()].unique()
+    masks = [shared.get_indexer(track.site_runs[0]) >= 0 for track in tracks]
+    return [
+        track.select_points(mask.repeat(track.site_runs[1]))
+        for track, mask in zip(tracks, masks, strict=True)
+        if mask.any()
+    ]
 
 
-@jit_kernel
-def _hash_cells(xyz: Array, cell_km: float) -> Array:
-    """Hash the cube that contains each point.
+def split_into_tracks(cruise: TrackGeometry) -> list[TrackGeometry]:
+    """Divide a cruise at its breaks.
 
-    Parameters
-    ----------
-    xyz : (point_count, 3) array
-        Earth-centred positions, in km.
-    cell_km : float
-        Side of the cubes, in km.
-
-    Returns
-    -------
-    hashes : (point_count,) int64 array
-        Polynomial hashes of the three cube indices, modulo 2**64.
+    A part of under `MIN_TRACK_POINT_COUNT` points joins its neighbour, and a swath or cloud without
+    times is never divided.
     """
-    hashes = np.zeros(len(xyz), np.int64)
-    for point in range(len(xyz)):
-        for axis in range(3):
-            index = np.int64(np.floor(xyz[point, axis] / cell_km + 0.5))
-            hashes[point] = hashes[point] * 6364136223846793005 + index
-    return hashes
-
-
-def _find_track_starts(cruise: TrackGeometry) -> list[int]:
-    """Find the positions along `cruise` at which a track starts; the first is 0."""
-    if cruise.seconds is None:
-        is_break = cruise.step_km > TRACK_BREAK_KM
-        is_break &= is_break.any() and cruise.is_ordered
-    else:
+    if cruise.seconds is not None:
         is_break = np.diff(cruise.seconds) > TRACK_BREAK_DAYS * 86_400
+    elif cruise.is_ordered:
+        is_break = cruise.step_km > TRACK_BREAK_KM
+    else:
+        return [cruise]
     starts = [0]
     for start in (np.flatnonzero(is_break) + 1).tolist():
         # One position outlier causes two long steps, but no net displacement.
@@ -249,25 +292,6 @@ def _find_track_starts(cruise: TrackGeometry) -> list[int]:
         shorter_count = min(start - starts[-1], len(cruise.rows) - start)
         if is_displaced and shorter_count >= MIN_TRACK_POINT_COUNT:
             starts.append(start)
-    return starts
-
-
-def assign_track_names(points: pd.DataFrame) -> pd.Series:
-    """Name each point's track: its cruise, or "cruise:n" if the cruise has breaks.
-
-    A part of under `MIN_TRACK_POINT_COUNT` points joins its neighbour, and a swath or cloud without
-    times is never divided. `n` starts after the `skipped` rows of a file split, so that the splits
-    of one file have distinct names.
-    """
-    name_index = np.empty(len(points), int)
-    names: list[str] = []
-    for cruise in iterate_track_geometries(points, "cruise"):
-        starts = _find_track_starts(cruise)
-        name_index[cruise.rows] = len(names) + np.digitize(np.arange(len(cruise.rows)), starts[1:])
-        cruise_name = points.cruise.iloc[cruise.rows[0]]
-        if len(starts) == 1:
-            names.append(cruise_name)
-            continue
-        first_number = 1 + (points.skipped.iloc[0] if "skipped" in points else 0)
-        names += [f"{cruise_name}:{first_number + offset}" for offset in range(len(starts))]
-    return pd.Series(pd.array(names, "str").take(name_index), points.index)
+    if len(starts) == 1:
+        return [cruise]
+    return [cruise._take(part) for part in np.split(np.arange(len(cruise.rows)), starts[1:])]

@@ -12,7 +12,7 @@ from oceangrid.tracks.geometry import (
     GAP_KM,
     TrackGeometry,
     index_tracks,
-    iterate_track_geometries,
+    list_track_geometries,
 )
 
 type DegreeThresholds = tuple[tuple[float, int], ...]
@@ -47,7 +47,7 @@ def fit_reference_levelling(points: pd.DataFrame, by: str = "track", robust: boo
     """
     misfit = (points.value - points.reference).to_numpy()
     correction = np.zeros(len(points))
-    for track in iterate_track_geometries(points, by):
+    for track in list_track_geometries(points, by):
         basis = _build_legendre_basis(track, REFERENCE_DEGREE_THRESHOLDS)
         limit = _HUBER_LIMIT if robust else 1e9
         correction[track.rows] = basis @ fit_huber_regression(basis, misfit[track.rows], limit)

@@ -1,41 +1,121 @@
-"""Nearest neighbours within one swath or point cloud."""
+"""Binning of points in cells, and nearest neighbours within one swath or point cloud."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from oceangrid.numerics.jit import Array
-from oceangrid.tracks.geometry import TrackGeometry, assign_cell_ids
+from oceangrid.numerics.jit import Array, jit_kernel
 
 _MIN_CELL_KM = 1e-3
+_POINTS_PER_CELL = 32
+_MAX_DISTANT_POINT_COUNT = 20_000  # that a search considers beyond the cells around its queries
 
 
-def assign_adaptive_cells(track: TrackGeometry, points_per_cell: int) -> Array:
-    """Bin the points of `track` in cells that hold at most about `points_per_cell` on average."""
-    point_count = len(track.rows)
-    cell_km = max(track.extent_km * np.sqrt(points_per_cell / point_count / 4), _MIN_CELL_KM)
-    while True:
-        cell_ids = assign_cell_ids(track.xyz, cell_km)
-        excess = point_count / (cell_ids.max() + 1) / points_per_cell
-        if excess <= 1 or cell_km <= _MIN_CELL_KM:
-            return cell_ids
-        cell_km = max(cell_km / np.sqrt(2 * excess), _MIN_CELL_KM)
+def assign_cell_ids(xyz: Array, cell_km: float) -> Array:
+    """Number the occupied cubes of side `cell_km` from 0, and return each point's number."""
+    return pd.factorize(hash_cells(xyz, cell_km))[0]
 
 
-def find_neighbours(xyz: Array, queries: Array, count: int) -> tuple[Array, Array]:
-    """Find the `count` nearest other points to each of the points `queries`.
+@jit_kernel
+def hash_cells(xyz: Array, cell_km: float, ignored_axis: int = -1) -> Array:
+    """Hash the cube that contains each point.
 
-    Returns (query_count, count) distances in km and indices into `xyz`, which needs over `count`
-    points. Of many points at one position only the first few are candidates, because a k-d tree
-    cannot separate them and would take quadratic time.
+    Parameters
+    ----------
+    xyz : (point_count, 3) array
+        Earth-centred positions, in km.
+    cell_km : float
+        Side of the cubes, in km.
+    ignored_axis : int
+        An axis along which the cubes are merged into columns; -1 for none.
+
+    Returns
+    -------
+    hashes : (point_count,) int64 array
+        Polynomial hashes of the cube indices, modulo 2**64.
     """
-    members = np.arange(len(xyz))
-    stride = len(xyz) // 5000 + 1
-    if np.bincount(assign_cell_ids(xyz[::stride], 1e-6)).max() > count:
-        position_ids = pd.Series(assign_cell_ids(xyz, 1e-6))
-        members = members[position_ids.groupby(position_ids).cumcount() <= count]
-    tree = KDTree(xyz[members], 32, balanced_tree=False, compact_nodes=False)
-    distance_km, neighbours = tree.query(xyz[queries], count + 1)
-    neighbours = members[neighbours]
-    order = np.argsort(neighbours == queries[:, None], axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(distance_km, order, 1), np.take_along_axis(neighbours, order, 1)
+    hashes = np.empty(len(xyz), np.int64)
+    for point in range(len(xyz)):
+        key = np.int64(0)
+        for axis in range(3):
+            index = np.int64(np.floor(xyz[point, axis] / cell_km + 0.5))
+            key = (key + index * (axis != ignored_axis)) * 6364136223846793005
+        hashes[point] = key
+    return hashes
+
+
+@dataclass(frozen=True, eq=False)
+class CellIndex:
+    """Points at `xyz`, binned in squares that contain at most about 32 of them on average.
+
+    The squares lie across `vertical_axis`. `cell_ids` index `keys`, the occupied ones' hashes.
+    """
+
+    xyz: Array
+    cell_km: float
+    vertical_axis: int
+    cell_ids: Array
+    keys: pd.Index
+
+    @classmethod
+    def from_points(cls, xyz: Array, extent_km: float) -> Self:
+        """Bin Earth-centred positions, in km, whose bounding box has the diagonal `extent_km`."""
+        axis = int(abs(xyz[len(xyz) // 2]).argmax())
+        cell_km = max(extent_km * np.sqrt(_POINTS_PER_CELL / len(xyz) / 4), _MIN_CELL_KM)
+        while True:
+            cell_ids, keys = pd.factorize(hash_cells(xyz, cell_km, axis), size_hint=len(xyz) // 16)
+            excess = len(xyz) / len(keys) / _POINTS_PER_CELL
+            if excess <= 1 or cell_km <= _MIN_CELL_KM:
+                return cls(xyz, cell_km, axis, cell_ids, pd.Index(keys))
+            cell_km = max(cell_km / np.sqrt(2 * excess), _MIN_CELL_KM)
+
+    def find_cells(self, xyz: Array) -> Array:
+        """Return the id of the cell at each position; -1 if that cell is empty."""
+        return self.keys.get_indexer(hash_cells(xyz, self.cell_km, self.vertical_axis))
+
+    def _list_candidates(self, queries: Array) -> Array:
+        """List the points in the cells around `queries`, and a bounded number of the others."""
+        stride = len(self.xyz) // _MAX_DISTANT_POINT_COUNT + 1
+        if stride == 1 or len(queries) > len(self.keys):
+            return np.arange(len(self.xyz))
+        is_near = np.zeros(len(self.keys) + 1, bool)
+        for offset in product([-self.cell_km, 0, self.cell_km], repeat=2):
+            is_near[self.find_cells(queries + np.insert(offset, self.vertical_axis, 0))] = True
+        is_candidate = is_near[self.cell_ids]
+        is_candidate[::stride] = True
+        return np.flatnonzero(is_candidate)
+
+    def find_nearest(self, queries: Array, count: int) -> tuple[Array, Array]:
+        """Return the (query_count, count) distances in km and indices of the nearest points.
+
+        Of many points at one position only the first few are candidates, because a k-d tree cannot
+        separate them and would take quadratic time.
+        """
+        members = self._list_candidates(queries)
+        xyz = self.xyz.take(members, 0)
+        if np.bincount(assign_cell_ids(xyz[:: len(xyz) // 5000 + 1], 1e-6)).max() > count:
+            position_ids = pd.Series(assign_cell_ids(xyz, 1e-6))
+            is_kept = position_ids.groupby(position_ids).cumcount() < count
+            members = members[is_kept]
+            xyz = xyz[is_kept]
+        tree = KDTree(xyz, 32, balanced_tree=False, compact_nodes=False)
+        distance_km, neighbours = tree.query(queries, count)
+        return distance_km, members[neighbours]
+
+    def find_neighbours(self, indices: Array, count: int) -> tuple[Array, Array]:
+        """Like `find_nearest`, for the points `indices`, none of which is its own neighbour."""
+        distance_km, neighbours = self.find_nearest(self.xyz[indices], count + 1)
+        order = np.argsort(neighbours == indices[:, None], axis=1, kind="stable")[:, :count]
+        return np.take_along_axis(distance_km, order, 1), np.take_along_axis(neighbours, order, 1)
+
+
+def compute_plane_weights(offsets: Array) -> Array:
+    """Weight neighbours at (query, neighbour, 3) `offsets` so as to evaluate their plane at 0."""
+    offsets = offsets / (abs(offsets).max(axis=(1, 2), keepdims=True, initial=0) + 1e-9)
+    design = np.concatenate([np.ones((*offsets.shape[:2], 1)), offsets], axis=-1)
+    ridge = np.diag([0, 1e-3, 1e-3, 1e-3])
+    return np.linalg.solve(design.mT @ design + ridge, design.mT)[:, 0]

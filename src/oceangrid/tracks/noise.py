@@ -1,19 +1,22 @@
 """Estimation of the standard error of each track's measurements."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from oceangrid.numerics.jit import Array
 from oceangrid.tasks import BATHYMETRY, GRAVITY, Task
 from oceangrid.tracks.crossovers import Crossovers
-from oceangrid.tracks.geometry import TrackGeometry, assign_cell_ids, index_tracks
-from oceangrid.tracks.neighbours import find_neighbours
+from oceangrid.tracks.geometry import TrackGeometry, index_tracks
+from oceangrid.tracks.neighbours import compute_plane_weights
 
 PRIOR_STD_METRES = 0.5
 PRIOR_STD_DEPTH_FRACTION = 0.004
 PRIOR_STD_MGAL = 2.0
 _MAD_TO_STD = 1.4826
 _MIN_NOISE_FRACTION = 0.02  # of the prior
+_MIN_SURFACE_NOISE_FRACTION = 0.05  # of the prior
 # Jitter does not show the correlated errors of a line without crossovers.
 _MIN_UNCROSSED_FRACTION = {BATHYMETRY: 0.5, GRAVITY: 1.0}  # of the prior
 _MAX_ROUGH_SWATH_FRACTION = 0.25  # of the prior, where relief masks the noise
@@ -24,7 +27,29 @@ _INNER_NEIGHBOUR_COUNT = 8
 _OUTER_NEIGHBOUR_COUNT = 24
 _PLANE_PROBE_RANGE = (100, 500)
 _POINTS_PER_PLANE_PROBE = 50
-_MAX_PLANE_POINT_COUNT = 30_000
+_MAX_PLANE_RESIDUAL_RATIO = 8.0  # to the 80th percentile; a larger residual is that of a spike
+# White noise is the same about planes of both radii. Real relief grows about as the radius does,
+# and the curvature of an interpolated surface as its square.
+_MIN_ROUGH_GROWTH = 1.4
+MIN_INTERPOLATED_GROWTH = 2.5
+
+
+class SurfaceStatistics(NamedTuple):
+    """The sampling and the scatter of a swath or cloud. Each is NaN if it cannot be measured.
+
+    Attributes
+    ----------
+    spacing_km : float
+        Side of the square that one point occupies.
+    scatter : float
+        Standard deviation about planes through the nearest neighbours, in m or mGal.
+    scatter_growth : float
+        The factor by which it grows, apart from rounding, if the neighbours are twice as far.
+    """
+
+    spacing_km: float = np.nan
+    scatter: float = np.nan
+    scatter_growth: float = np.nan
 
 
 def compute_prior_std(task: Task, values: Array) -> Array:
@@ -34,18 +59,35 @@ def compute_prior_std(task: Task, values: Array) -> Array:
     return np.full(len(values), PRIOR_STD_MGAL)
 
 
-def estimate_track_noise(
+def _limit_noise(task: Task, values: Array, noise: Array, prior: Array) -> Array:
+    """Replace NaN with the `prior`, and keep `noise` positive and plausible for the depth."""
+    noise = np.where(np.isnan(noise), prior, noise)
+    if task == BATHYMETRY:  # errors in deep water say little about a shelf
+        noise = np.minimum(noise, prior + _MAX_NOISE_DEPTH_FRACTION * abs(values))
+    return np.maximum(noise, _MIN_NOISE_FRACTION * prior)
+
+
+def compute_surface_noise(
+    task: Task, values: Array, scatter: Array | float, growth: Array | float
+) -> Array:
+    """Compute the standard error of `values` from the `SurfaceStatistics` of each."""
+    prior = compute_prior_std(task, values)
+    noise = np.maximum(scatter, _MIN_SURFACE_NOISE_FRACTION * prior)
+    np.minimum(
+        noise, _MAX_ROUGH_SWATH_FRACTION * prior, out=noise, where=growth > _MIN_ROUGH_GROWTH
+    )
+    return _limit_noise(task, values, noise, prior)
+
+
+def estimate_line_noise(
     task: Task, values: Array, tracks: list[TrackGeometry], crossovers: Crossovers | None = None
 ) -> Array:
-    """Estimate each point's standard error.
-
-    A line has the larger of its crossover error and its along-track jitter. A swath has its scatter
-    about local planes. Where neither can be measured, the result is `compute_prior_std`.
+    """Estimate each point's standard error from its line's crossovers and along-track jitter.
 
     Parameters
     ----------
     task : Task
-        Selects the prior.
+        Selects the prior, which applies where neither can be measured.
     values : (point_count,) array
         Levelled measurements, in m or mGal.
     tracks : list of TrackGeometry
@@ -59,65 +101,53 @@ def estimate_track_noise(
         One standard deviation, in m or mGal; finite and positive.
     """
     prior = compute_prior_std(task, values)
-    noise = prior.copy()
+    noise = np.full(len(values), np.nan)
     crossover_std = np.full(len(tracks), np.nan)
     if crossovers:
         crossover_std = _estimate_crossover_std(values, tracks, crossovers)
     for track, track_std in zip(tracks, crossover_std, strict=True):
-        rows = track.rows
-        if not track.is_ordered:
-            estimate = _estimate_areal_noise(track, values[rows], prior[rows])
-        elif np.isnan(track_std):
-            jitter = _estimate_jitter(track, values[rows])
-            estimate = np.maximum(jitter, _MIN_UNCROSSED_FRACTION[task] * prior[rows])
-        else:
-            estimate = np.fmax(_estimate_jitter(track, values[rows]), track_std)
-        noise[rows] = np.where(estimate > 0, estimate, prior[rows])
-    if task == BATHYMETRY:  # crossover errors in deep water say little about a shelf
-        noise = np.minimum(noise, prior + _MAX_NOISE_DEPTH_FRACTION * abs(values))
-    return np.maximum(noise, _MIN_NOISE_FRACTION * prior)
+        if track.is_ordered:
+            is_close = np.maximum(track.step_km[1:], track.step_km[:-1]) < _MAX_JITTER_STEP_KM
+            jitter = compute_jitter(values[track.rows], is_close) if is_close.sum() > 10 else np.nan
+            uncrossed = np.maximum(jitter, _MIN_UNCROSSED_FRACTION[task] * prior[track.rows])
+            noise[track.rows] = uncrossed if np.isnan(track_std) else np.fmax(jitter, track_std)
+    return _limit_noise(task, values, np.where(noise > 0, noise, np.nan), prior)
 
 
-def _estimate_jitter(track: TrackGeometry, values: Array) -> float:
-    """Estimate white noise from second differences along a line; NaN if its steps are too long."""
-    is_close = np.maximum(track.step_km[1:], track.step_km[:-1]) < _MAX_JITTER_STEP_KM
-    if is_close.sum() <= 10:
-        return np.nan
-    return float(_MAD_TO_STD * np.median(abs(np.diff(values, 2))[is_close]) / np.sqrt(6))
+def compute_jitter(values: Array, selection: Array | slice = slice(None)) -> float:
+    """Compute the white noise that would explain a `selection` of a line's second differences."""
+    return float(_MAD_TO_STD * np.median(abs(np.diff(values, 2))[selection]) / np.sqrt(6))
 
 
-def _estimate_areal_noise(track: TrackGeometry, values: Array, prior: Array) -> Array | float:
-    """Estimate white noise from planes through each point's neighbours; NaN if they are sparse."""
-    xyz = track.xyz
-    if (stride := len(xyz) // _MAX_PLANE_POINT_COUNT) > 1:
-        is_sampled = assign_cell_ids(xyz, max(track.extent_km / 40, 1e-3)) % stride == 0
-        xyz = xyz[is_sampled]
-        values = values[is_sampled]
+def measure_surface(track: TrackGeometry, values: Array) -> SurfaceStatistics:
+    """Measure a swath or cloud that is not yet screened. Its `rows` index `values`."""
+    patches = track.patches.select_points(values[track.patches.rows] != 0)  # 0 pads many grids
+    xyz = patches.xyz
     if len(xyz) <= _OUTER_NEIGHBOUR_COUNT:
-        return np.nan
+        return SurfaceStatistics()
+    values = values[patches.rows]
     probe_count = np.clip(len(xyz) // _POINTS_PER_PLANE_PROBE, *_PLANE_PROBE_RANGE)
-    probes = np.arange(0, len(xyz), len(xyz) // probe_count + 1)
-    distance_km, neighbours = find_neighbours(xyz, probes, _OUTER_NEIGHBOUR_COUNT)
-    is_dense = distance_km[:, 3] < _MAX_JITTER_STEP_KM
-    if is_dense.mean() < 0.5:
-        return np.nan
+    probes = np.random.default_rng(0).permutation(len(xyz))[:probe_count]
+    distance_km, neighbours = patches.cells.find_neighbours(probes, _OUTER_NEIGHBOUR_COUNT)
+    spacing_km = float(np.median(distance_km[:, 11]) * np.sqrt(np.pi / 12))
     inner, outer = (
-        _compute_plane_scatter(xyz, values, probes[is_dense], ring)
-        for ring in np.split(neighbours[is_dense], [_INNER_NEIGHBOUR_COUNT], axis=1)
+        _compute_plane_scatter(xyz, values, probes, ring)
+        for ring in np.split(neighbours, [_INNER_NEIGHBOUR_COUNT], axis=1)
     )
-    # White noise is the same at both scales. Scatter that grows with scale is mostly relief.
-    return np.minimum(inner, _MAX_ROUGH_SWATH_FRACTION * prior) if outer > 1.4 * inner else inner
+    rounding_variance = (values % 1 == 0).all() / 12
+    inner_excess, outer_excess = (max(std**2 - rounding_variance, 0) for std in (inner, outer))
+    is_planar = outer < 1e-6 * abs(values).mean()  # the precision of float32
+    growth = np.inf if is_planar or not inner_excess else np.sqrt(outer_excess / inner_excess)
+    is_dense = 0 < np.median(distance_km[:, 3]) < _MAX_JITTER_STEP_KM
+    return SurfaceStatistics(spacing_km, inner if is_dense else np.nan, float(growth))
 
 
 def _compute_plane_scatter(xyz: Array, values: Array, probes: Array, neighbours: Array) -> float:
     """Compute the scatter of the `probes` about planes fitted to their `neighbours`."""
-    offsets = xyz[neighbours] - xyz[probes, None]
-    offsets /= abs(offsets).max(axis=(1, 2), keepdims=True) + 1e-9
-    design = np.concatenate([np.ones((*neighbours.shape, 1)), offsets], axis=-1)
-    ridge = np.diag([0, 1e-3, 1e-3, 1e-3])
-    weights = np.linalg.solve(design.mT @ design + ridge, design.mT)[:, 0]
+    weights = compute_plane_weights(xyz[neighbours] - xyz[probes, None])
     residuals = values[probes] - (weights * values[neighbours]).sum(1)
     magnitudes = abs(residuals) / np.sqrt(1 + (weights**2).sum(1))
+    magnitudes = magnitudes[magnitudes <= _MAX_PLANE_RESIDUAL_RATIO * np.quantile(magnitudes, 0.8)]
     # A winsorised RMS, because the median understates the error where it varies across a survey.
     return float(np.sqrt(np.mean(np.minimum(magnitudes, np.quantile(magnitudes, 0.98)) ** 2)))
 

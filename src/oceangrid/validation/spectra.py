@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import fft, signal
 
 from oceangrid.numerics.jit import Array
-from oceangrid.tracks.geometry import MAX_POINT_SPACING_KM, iterate_track_geometries
+from oceangrid.tracks.geometry import MAX_POINT_SPACING_KM, list_track_geometries
 from oceangrid.validation.breakdown import get_predictions
 
 SEGMENT_SAMPLE_COUNT = 64
@@ -23,7 +23,7 @@ def compute_along_track_spectra(withheld: pd.DataFrame, spacing_km: float) -> pd
     fewer than `MIN_SEGMENT_COUNT`.
     """
     predictions = get_predictions(withheld)
-    tracks = [track for track in iterate_track_geometries(withheld) if track.is_ordered]
+    tracks = [track for track in list_track_geometries(withheld) if track.is_ordered]
     values = np.array([withheld.value, *predictions.values()])
     median_steps_km = [np.median(track.step_km) for track in tracks]
     step_km = max(spacing_km, float(np.median(median_steps_km or [0])))

@@ -83,16 +83,6 @@ def select_holdout_mask(
     return masks[0] if masks else np.zeros(len(points), bool)
 
 
-def subsample_spatial_blocks(points: pd.DataFrame, max_count: int, seed: int) -> Array:
-    """Mask random whole blocks that hold about `max_count` points; all if there are no more."""
-    if len(points) <= max_count:
-        return np.ones(len(points), bool)
-    blocks = split_into_groups(points, "blocks", 10 * len(points) // max_count, 5 * BLOCK_KM)
-    order = np.random.default_rng(seed).permutation(blocks.max() + 1)
-    block_count = np.searchsorted(np.bincount(blocks)[order].cumsum(), max_count) + 1
-    return np.isin(blocks, order[:block_count])
-
-
 def compute_nearest_distance_km(points: pd.DataFrame, targets: pd.DataFrame) -> Array:
     """Compute the chord distance from each of `points` to the nearest of `targets`, in km."""
     # A k-d tree cannot separate equal positions, and would scan all of them for each query.

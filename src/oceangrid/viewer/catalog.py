@@ -7,13 +7,13 @@ from typing import Any
 import xarray as xr
 
 from oceangrid.analysis.result_source import ResultLike, find_output_path, open_result
-from oceangrid.config import GridEntry
+from oceangrid.config.sources import GridEntry
 from oceangrid.errors import OutputError, ParameterError
 from oceangrid.grid.chunk_cache import MemoryCache
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.region import Region, parse_region
-from oceangrid.model.inputs import open_dataarray
-from oceangrid.model.sources import open_grid_entry
+from oceangrid.ingestion.grids import open_dataarray
+from oceangrid.ingestion.recipe_inputs import open_grid_entry
 from oceangrid.numerics.sphere import wrap_longitude
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import Manifest

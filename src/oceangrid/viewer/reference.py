@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from oceangrid.config import Recipe
+from oceangrid.config.recipe import Recipe
 from oceangrid.errors import InputError
 from oceangrid.grid.lazy import LazyGrid
-from oceangrid.model.sources import is_output, open_grid_entry
+from oceangrid.ingestion.recipe_inputs import is_output, open_grid_entry
 from oceangrid.storage.records import InputIndex, Manifest
 from oceangrid.storage.versions import OutputStore, Version
 from oceangrid.workflow.fingerprints import MAX_HASHED_GRID_BYTES, InputFingerprints

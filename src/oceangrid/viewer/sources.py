@@ -9,15 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from oceangrid.analysis.result_source import ResultSource
-from oceangrid.config import build_recorded_spec
+from oceangrid.config.recipe import build_recorded_spec
 from oceangrid.errors import InputError, OceangridError
 from oceangrid.grid.chunk_cache import CachedValues, MemoryCache
 from oceangrid.grid.lazy import LazyGrid, WindowedValues
 from oceangrid.grid.spec import Axis, GridSpec
 from oceangrid.model.metadata import list_layers
-from oceangrid.model.partitions import Partition, open_partitions
 from oceangrid.numerics.jit import Array
 from oceangrid.parallel import overviews
+from oceangrid.storage.partitions import Partition, open_partitions
 from oceangrid.storage.records import Manifest
 from oceangrid.storage.tables import read_optional_table
 from oceangrid.storage.versions import Version
@@ -166,15 +166,14 @@ class DatasetSource(MapSource):
     @cached_property
     def survey_names(self) -> dict[int, str]:
         if predictor := self._result.predictor:
-            measurements = predictor.conditioned_model.measurements
-            return _index_names(measurements.sources if measurements else None)
+            return _index_names(predictor.measurements.sources)
         version = self._result.version
         return _index_names(read_optional_table(version.sources) if version else None)
 
     @cached_property
     def tracks(self) -> list[Partition]:
         if predictor := self._result.predictor:
-            return predictor.conditioned_model.tracks or []
+            return predictor.measurements.tracks
         return open_partitions(self._result.version.tracks) if self._result.version else []
 
     def _open_reference(self) -> Reference:

@@ -9,10 +9,10 @@ from scipy.ndimage import binary_dilation
 
 from oceangrid.errors import OceangridError, ResourceError
 from oceangrid.grid.spec import Axis, GridSpec
-from oceangrid.model.partitions import Partition
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import wrap_longitude
 from oceangrid.schema import QualityFlag
+from oceangrid.storage.partitions import Partition
 from oceangrid.viewer.layers import to_rgba_bytes
 from oceangrid.viewer.sources import MapSource
 from oceangrid.viewer.viewport import Viewport
@@ -46,8 +46,8 @@ class TrackOverlay:
 
 
 def _read_points(partition: Partition) -> pd.DataFrame:
-    points = partition.read(["lon", "lat", "cruise", "flag"]).reset_index(drop=True)
-    return points.astype({"cruise": "category", "flag": "category"})
+    names = ["cruise", "flag"]
+    return partition.read(["lon", "lat", *names], names).reset_index(drop=True)
 
 
 def _build_marker_spec(viewport: Viewport) -> GridSpec:

@@ -67,7 +67,7 @@ class JobCoverage:
     @cached_property
     def _track_distances(self) -> Array:
         """Distances in cells from sea positions to the points of the first batch of files."""
-        points = self.plan.track_loader.first
+        points = self.plan.track_loader.first_batch.points
         nearest = Neighbours.find(
             to_cartesian(points.lon, points.lat),
             to_cartesian(*self._sea_positions),
@@ -75,17 +75,6 @@ class JobCoverage:
             1,
         )
         return nearest.distance_km[:, 0] / (KM_PER_DEGREE * self.plan.spec.lat.step)
-
-    @cached_property
-    def _is_in_survey(self) -> Array:
-        lon, lat = self._sea_positions
-        is_inside = np.zeros(len(lon), bool)
-        for survey in self.plan.track_loader.surveys:
-            for window in survey.windows:
-                box = survey.grid.get_window_region(window)
-                is_in_band = (lat >= box.south) & (lat <= box.north)
-                is_inside |= is_in_band & ((lon - box.west) % 360 <= box.east - box.west)
-        return is_inside
 
     @cached_property
     def _reference_distances(self) -> Array:
@@ -109,20 +98,19 @@ class JobCoverage:
         """Estimate the number of measured cells. Those of tracks are too few to sample."""
         spec = self.plan.spec
         loader = self.plan.track_loader
-        points = loader.first[["lon", "lat"]]
+        points = loader.first_batch.points
         points = points[spec.contains_points(points.lon, points.lat)]
         rows, columns = spec.find_cells(points.lon, points.lat)
         fraction = np.mean(self._reference_distances <= MEASURED_RADIUS)
-        fraction += self._is_in_survey.sum() / self._is_sea.size
-        track_count = len(np.unique(rows * spec.lon.size + columns)) * loader.scale
+        track_count = len(np.unique(rows * spec.lon.size + columns)) * loader.point_count_factor
         return round(min(track_count + fraction * spec.window.size, spec.window.size))
 
     def compute_ship_fraction(self, radius: float) -> float:
-        """Compute the fraction within `radius` cells of a track, or in a gridded survey."""
+        """Compute the fraction within `radius` cells of a ship point."""
         if not self.sea_fraction:
             return 0.0
-        far = np.mean(self._track_distances > radius) ** self.plan.track_loader.scale
-        return float(self.sea_fraction * (1 - far * (1 - self._is_in_survey.mean())))
+        far = np.mean(self._track_distances > radius) ** self.plan.track_loader.point_count_factor
+        return float(self.sea_fraction * (1 - far))
 
     def compute_near_fraction(self, radius: float) -> float:
         """Compute the fraction within `radius` cells of a measurement of any source."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from oceangrid.config import build_recorded_spec
+from oceangrid.config.recipe import build_recorded_spec
 from oceangrid.errors import ParameterError
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import Axis, GridSpec

@@ -5,9 +5,9 @@ import timeit
 import numpy as np
 
 from oceangrid.grid.working_grid import build_working_spec
+from oceangrid.ingestion.partitions import MAX_PARTITION_POINTS
 from oceangrid.methods.base import CostEstimate
 from oceangrid.tasks import CODE_ROLES
-from oceangrid.tracks.partitions import MAX_PARTITION_POINTS
 from oceangrid.workflow.coverage import MEASURED_RADIUS, JobCoverage
 from oceangrid.workflow.plan import JobPlan
 
@@ -104,7 +104,7 @@ def estimate_job_cost(plan: JobPlan, point_count: int, core_count: int) -> dict[
         + point_count * BYTES_PER_POINT
         + coverage.sea_fraction * sea_bytes
     )
-    track_bytes = sum(plan.track_loader.sizes)
+    track_bytes = sum(file.path.size for file in plan.track_files if not file.path.is_directory())
     return {
         "seconds": round(seconds * measure_cpu_time_ratio()),
         "read_bytes": 4 * ingested_count + track_bytes,

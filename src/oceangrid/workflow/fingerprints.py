@@ -10,12 +10,15 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from oceangrid.config import GridEntry, Recipe
-from oceangrid.model.load_tracks import SourceFile
-from oceangrid.model.sources import is_output, list_track_files, open_grid_entry
+from oceangrid.config.recipe import Recipe
+from oceangrid.config.sources import GridEntry
+from oceangrid.ingestion.recipe_inputs import is_output, list_track_files, open_grid_entry
+from oceangrid.ingestion.splits import SourceFile
 from oceangrid.storage.checksums import READER_THREAD_COUNT
+from oceangrid.storage.digests import compute_digest
 from oceangrid.storage.grid_cache import BAND, compute_required_window
-from oceangrid.storage.path import FileInfo, StoragePath, compute_digest
+from oceangrid.storage.listing import FileInfo
+from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import InputIndex, InputRecord
 from oceangrid.storage.versions import find_version
 

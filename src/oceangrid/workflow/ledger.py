@@ -10,9 +10,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from oceangrid.config import build_recorded_spec
+from oceangrid.config.recipe import build_recorded_spec
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec
+from oceangrid.ingestion.batch import FLAG_CODES, PointBatch
+from oceangrid.schema import QualityFlag
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import Manifest
 from oceangrid.storage.tables import read_optional_table
@@ -20,8 +22,15 @@ from oceangrid.storage.versions import Version
 from oceangrid.storage.zarr_arrays import StoredArray
 from oceangrid.tasks import Task
 from oceangrid.tracks.preparation import apply_reference_levelling
-from oceangrid.tracks.screening import UNUSABLE_FLAGS
 
+# Points with these flags carry no information about the quality of their cruise.
+_UNUSABLE_FLAGS = (
+    QualityFlag.NO_REFERENCE,
+    QualityFlag.IMPOSSIBLE_VALUE,
+    QualityFlag.EXCLUDED,
+    QualityFlag.NO_POSITION,
+    QualityFlag.REPEATED_CRUISE,
+)
 # `reason` is not empty only in rows of format 1, where the ledger could hold a cruise out.
 LEDGER_COLUMNS = ["version", "cruise", "digest", "n", "rmse", "mae", "bias", "covered", "reason"]
 
@@ -53,11 +62,13 @@ class NewCruiseScorer:
         known += list(read_ledger(current).digest)
         return cls(task, build_recorded_spec(manifest.recipe), current.grid, known)
 
-    def compute_score_sums(self, points: pd.DataFrame) -> pd.DataFrame | None:
+    def compute_score_sums(self, points: PointBatch) -> pd.DataFrame | None:
         """Sum the terms of the scores for each new cruise among screened `points`."""
-        new = points[~points.digest.isin(self.known_digests) & ~points.flag.isin(UNUSABLE_FLAGS)]
-        if (new := new[self.spec.contains_points(new.lon, new.lat)]).empty:
+        points = points[points.expand(~points.parts.digest.isin(self.known_digests).to_numpy())]
+        is_usable = ~np.isin(points.flag, [FLAG_CODES[flag] for flag in _UNUSABLE_FLAGS])
+        if not (points := points[is_usable & self.spec.contains_points(points.lon, points.lat)]):
             return None
+        new = points.to_table("is_swath").astype({"reference": float})
         new = apply_reference_levelling(new, self.task)
         positions = new.lon.to_numpy(), new.lat.to_numpy()
         values, half_width = (
@@ -71,9 +82,11 @@ class NewCruiseScorer:
         return terms[~np.isnan(half_width + error)].groupby(["cruise", "digest"], sort=False).sum()
 
 
-def extend_ledger(ledger: pd.DataFrame, sums: list[pd.DataFrame], version_id: str) -> pd.DataFrame:
+def extend_ledger(
+    ledger: pd.DataFrame, sums: list[pd.DataFrame | None], version_id: str
+) -> pd.DataFrame:
     """Append a row for each cruise in `sums`, the results of `compute_score_sums`."""
-    if not sums:
+    if all(table is None for table in sums):
         return ledger
     totals = pd.concat(sums).groupby(["cruise", "digest"], sort=False).sum()
     rows = totals.div(totals.n, axis=0).assign(n=totals.n, version=version_id, reason="")

@@ -13,21 +13,23 @@ from pathlib import Path
 from dask.utils import format_bytes
 from distributed import Client
 
-from oceangrid.config import Recipe
+from oceangrid.config.recipe import Recipe
 from oceangrid.errors import ModelError, OutputError, ResourceError, format_truncated_list
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.window import Window
-from oceangrid.model.inputs import GridInputs, list_used_roles, validate_coverage
-from oceangrid.model.load_tracks import TrackLoader
+from oceangrid.ingestion.grids import GridInputs, list_used_roles, validate_coverage
+from oceangrid.ingestion.recipe_inputs import ReopenedValues, open_compared_grids, open_grid_entry
+from oceangrid.ingestion.sources import SourceLoader
 from oceangrid.model.loading import load_trained_model
 from oceangrid.model.metadata import list_layers
 from oceangrid.model.model import Model, create_point_selection
 from oceangrid.model.model_directory import ModelDirectory
+from oceangrid.model.pipeline import ModelJob
 from oceangrid.model.predictor import choose_tile_size, round_tile_size
-from oceangrid.model.sources import ReopenedValues, open_compared_grids, open_grid_entry
 from oceangrid.parallel import overviews
 from oceangrid.parallel.executor import DaskExecutor, Executor, SerialExecutor, Workspace
 from oceangrid.progress import log
+from oceangrid.storage.digests import compute_digest
 from oceangrid.storage.grid_cache import GridCache, compute_required_window
 from oceangrid.storage.integrity import (
     Verification,
@@ -35,7 +37,7 @@ from oceangrid.storage.integrity import (
     find_version_faults,
     format_faults,
 )
-from oceangrid.storage.path import StoragePath, compute_digest
+from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import InputIndex, Manifest
 from oceangrid.storage.versions import OutputStore, Version
 from oceangrid.version import __version__
@@ -104,7 +106,7 @@ class JobPlan:
             recipe.task, self.spec, self.method, recipe.tracks.screening_config, self.trained
         )
         is_required = bool(self.track_files) and not self.trained and "tid" not in recipe.grids
-        self.track_loader = TrackLoader(selection, self.track_files, required=is_required)
+        self.track_loader = SourceLoader(selection, self.track_files, required=is_required)
 
     def _validate_product(self) -> None:
         version = self.history.published or self.history.newest
@@ -168,7 +170,7 @@ class JobPlan:
         size = self.recipe.compute.tile
         if size is None:
             size = choose_tile_size(self.spec, self.method)
-            track_bytes = sum(self.track_loader.sizes)
+            track_bytes = sum(split.size for split in self.track_loader.splits)
             max_tile_cells = TRACK_BYTES_PER_TILE * self.spec.window.size / max(track_bytes, 1)
             while size > MAX_DENSE_TILE_SIZE and size**2 > max_tile_cells:
                 size = round_tile_size(size // 2, self.method)
@@ -237,6 +239,21 @@ class JobPlan:
         executor = DaskExecutor(client)
         executor.validate_shared_storage(self.output.marker)
         return Workspace(executor, self.output.cache, self.checkpoints)
+
+    def create_model_job(
+        self, inputs: GridInputs, workspace: Workspace, scratch: StoragePath
+    ) -> ModelJob:
+        """Describe the model that the recipe asks for."""
+        return ModelJob(
+            inputs,
+            self.track_loader,
+            scratch,
+            self.method,
+            self.recipe.validation,
+            workspace,
+            self.trained,
+            self.compared_grids,
+        )
 
     @property
     def _halo_degrees(self) -> float:
@@ -310,7 +327,7 @@ class JobPlan:
         self._validate_disk_space(output_bytes)
         cache_bytes = int(self.ingested_cell_count * STORED_BYTES_PER_CELL)
         loader = self.track_loader
-        point_count = round(len(loader.first) * loader.scale)
+        point_count = round(len(loader.first_batch.points) * loader.point_count_factor)
         if not self.trained:
             cache_bytes += self.method.estimate_sample_bytes(point_count)
         self._validate_disk_space(output_bytes + cache_bytes)

@@ -3,8 +3,9 @@
 from functools import partial
 
 from oceangrid.model import metadata
+from oceangrid.model.conditioning import condition_on_measurements
 from oceangrid.parallel.tile_writer import GridLayout, ReusableTile, find_reusable_tiles, write_grid
-from oceangrid.storage.path import compute_digest
+from oceangrid.storage.digests import compute_digest
 from oceangrid.validation.grid_change import measure_tile_change
 from oceangrid.version import __version__
 from oceangrid.workflow.fingerprints import get_portable_settings
@@ -17,7 +18,8 @@ def predict_tiles(run: RunState) -> None:
     plan = run.plan
     task = run.inputs.task
     executor = run.workspace.executor
-    predictor = run.model.build_predictor(run.inputs, executor)
+    method, state = run.model.method, run.model.state
+    predictor = condition_on_measurements(method, state, run.inputs, run.measurements, executor)
     attrs = metadata.build_grid_attributes(task, run.model.method.name, plan.spec)
     attrs |= metadata.build_version_attributes(run.version)
     layout = GridLayout(plan.spec, metadata.list_layers(task), plan.tile_size, attrs)

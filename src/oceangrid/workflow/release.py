@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from oceangrid.config import ReleaseConfig
+from oceangrid.config.recipe import ReleaseConfig
 from oceangrid.storage.records import Manifest, Metrics, ValidationScores
 from oceangrid.storage.tables import read_optional_table
 from oceangrid.storage.versions import Version

@@ -4,7 +4,7 @@ import os
 from copy import deepcopy
 from typing import Any
 
-from oceangrid.config import Recipe, load_recipe
+from oceangrid.config.recipe import Recipe, load_recipe
 from oceangrid.errors import InputError
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.records import InputIndex, InputRecord, Manifest

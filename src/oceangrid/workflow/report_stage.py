@@ -5,8 +5,7 @@ from functools import partial
 import xarray as xr
 
 from oceangrid.grid.lazy import LazyGrid
-from oceangrid.model.inputs import GridInputs
-from oceangrid.model.track_summary import summarise_tracks
+from oceangrid.ingestion.grids import GridInputs
 from oceangrid.parallel import overviews
 from oceangrid.parallel.executor import Executor
 from oceangrid.report.html import Rows
@@ -20,6 +19,7 @@ from oceangrid.version import __version__
 from oceangrid.workflow.difference import ComparedGrid, Comparison
 from oceangrid.workflow.ledger import read_ledger
 from oceangrid.workflow.state import RunState
+from oceangrid.workflow.track_summary import summarise_tracks
 
 _MAX_LISTED_PATH_COUNT = 10
 
@@ -33,7 +33,7 @@ def write_report(run: RunState) -> None:
     inputs = run.inputs
     model = run.model
     spacing = run.manifest.recipe["spacing"]
-    track_summary = summarise_tracks(model.tracks, run.workspace.executor)
+    track_summary = summarise_tracks(run.measurements.tracks, run.workspace.executor)
     ledger = read_ledger(version)
     new_cruises = ledger[ledger.version == version.id].drop(columns=["version", "digest"])
     page = ReportPage(
@@ -127,9 +127,10 @@ def _read_display_grids(
 def _describe_methods(run: RunState) -> str:
     manifest = run.manifest
     model = run.model
+    roles = ", ".join(model.grid_spacings)
     sentences = [
         f"oceangrid {__version__} [1] made this grid with the {model.method.name} method"
-        f"{' [2]' * bool(model.method.citations)}, from these grids: {', '.join(model.steps)}."
+        f"{' [2]' * bool(model.method.citations)}, from these grids: {roles}."
     ]
     if point_count := run.fit_record.point_count:
         is_screened = manifest.recipe["tracks"]["screen"]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from dask.system import CPU_COUNT
 from distributed import Client
 
-from oceangrid.config import RecipeLike, load_recipe
+from oceangrid.config.recipe import RecipeLike, load_recipe
 from oceangrid.errors import OutputError
 from oceangrid.parallel import cluster
 from oceangrid.progress import log, show_progress

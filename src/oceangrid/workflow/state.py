@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from oceangrid.model.inputs import GridInputs
+from oceangrid.ingestion.grids import GridInputs
+from oceangrid.ingestion.measurements import Measurements
 from oceangrid.model.model import Model
 from oceangrid.parallel.executor import Workspace
 from oceangrid.storage.path import StoragePath
@@ -24,6 +25,7 @@ class RunState:
 
     # From `fit_model`.
     model: Model = field(init=False)
+    measurements: Measurements = field(init=False)
     fit_record: FitRecord = field(init=False)
     validation: ValidationScores | None = field(init=False)
     # From `predict_tiles`.

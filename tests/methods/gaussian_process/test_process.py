@@ -17,9 +17,9 @@ from oceangrid.grid.window import Window
 from oceangrid.methods import gaussian_process
 from oceangrid.methods.gaussian_process import ProcessInputs, ProcessSettings, ProcessState
 from oceangrid.methods.gaussian_process.channels import choose_layout
-from oceangrid.methods.gaussian_process.honouring import HONOURING_HALO
 from oceangrid.methods.gaussian_process.model import LocalInputs, ProcessModel
 from oceangrid.methods.gaussian_process.training import TORCH_BACKEND
+from oceangrid.methods.remove_restore.format1.conditioning import HONOURING_HALO
 from oceangrid.numerics import block_pyramid
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.parallel.executor import SerialExecutor, Workspace

@@ -28,6 +28,7 @@ from oceangrid.numerics.jit import Array
 from oceangrid.numerics.sphere import wrap_longitude
 from oceangrid.storage.path import StoragePath
 
+NO_DATA_VALUE = -9999.0  # marks empty cells in many grids that do not declare it
 _HEAD_BYTES = 8192
 _USUAL_VARIABLES = {
     "elevation": ("elevation", "depth", "bathymetry", "z"),
@@ -47,12 +48,15 @@ class SurveyNodes:
         Values in m or mGal, negated if the file declares them positive down.
     uncertainty : float32 array
         One standard deviation in the same unit; NaN where unknown.
+    index : int64 array
+        Flat indices in the whole grid, whose rows and columns ascend.
     """
 
     lon: Array
     lat: Array
     value: Array
     uncertainty: Array
+    index: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +98,7 @@ class SurveyGrid:
     def read_nodes(self, window: Window) -> SurveyNodes:
         """Return the nodes of `window` that have a value."""
         values = np.asarray(self.grid.values[window.slices])
-        rows, columns = np.nonzero(~np.isnan(values))
+        rows, columns = np.nonzero(~np.isnan(values) & (abs(values) != -NO_DATA_VALUE))
         lon, lat = self.grid.to_degrees(rows + window.row_start, columns + window.column_start)
         if isinstance(self.uncertainty, float):
             uncertainty = np.full(len(rows), self.uncertainty, np.float32)
@@ -102,7 +106,8 @@ class SurveyGrid:
             uncertainty = np.asarray(self.uncertainty[window.slices])[rows, columns]
             uncertainty[uncertainty <= 0] = np.nan  # BAG writes 0 for "unknown"
         lon = wrap_longitude(lon, self.region.centre)
-        return SurveyNodes(lon, lat, values[rows, columns], uncertainty)
+        index = (rows + window.row_start) * self.grid.x.size + columns + window.column_start
+        return SurveyNodes(lon, lat, values[rows, columns], uncertainty, index)
 
 
 def is_survey_grid(path: StoragePath, encoding: str | None = None) -> bool:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -137,7 +137,7 @@ def read_tracks(
     if isinstance(paths, pd.DataFrame):
         raw = select_frame_columns(paths, settings, _FRAME_SOURCE)
         table = build_standard_table(raw, settings, quantity, _FRAME_SOURCE, "row")
-        return table.reset_index(drop=True)
+        return _convert_to_public_table(table)
     file_paths = dict.fromkeys(
         path
         for pattern in ([paths] if isinstance(paths, str | os.PathLike | StoragePath) else paths)
@@ -148,32 +148,37 @@ def read_tracks(
     if not file_paths:
         raise ParameterError("Invalid paths: no track files were given.")
     files = assign_cruise_names([replace(settings, path=path) for path in file_paths])
-    return _concatenate(list(read_track_files(files, quantity))).reset_index(drop=True)
+    return _convert_to_public_table(
+        _concatenate([read_track_file(file, quantity) for file in files])
+    )
 
 
-def read_track_files(files: Sequence[TrackFile], quantity: str | None) -> Iterator[pd.DataFrame]:
-    """Yield the table of each file. That of a split has the rows before it as `skipped`."""
-    for file in files:
-        if file.path.name.endswith(".zarr"):
-            _validate_not_grid(file)
-        members = [
-            (member.url, str(member), _read_member(replace(file, path=member)))
-            for member in iterate_members(file.path, _is_data_file)
+def _convert_to_public_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Give a reader's table text in place of codes, and columns that are its own and writable."""
+    return table.astype({"cruise": "str"}).reset_index(drop=True).copy()
+
+
+def read_track_file(file: TrackFile, quantity: str | None) -> pd.DataFrame:
+    """Read a file, all members of an archive, or a split."""
+    if file.path.name.endswith(".zarr"):
+        _validate_not_grid(file)
+    members = [
+        (member.url, str(member), _read_member(replace(file, path=member)))
+        for member in iterate_members(file.path, _is_data_file)
+    ]
+    if not members:
+        raise InputError(f"{file.path} holds no track file.")
+    prefix = f"{file.path.url}/"
+    cruises = [file.cruise]
+    if members[0][0].startswith(prefix):
+        names = _get_distinct_names([url.removeprefix(prefix) for url, _, _ in members])
+        cruises = [f"{file.cruise}/{name}" for name in names]
+    return _concatenate(
+        [
+            build_standard_table(raw, replace(file, cruise=cruise), quantity, source)
+            for (_, source, raw), cruise in zip(members, cruises, strict=True)
         ]
-        if not members:
-            raise InputError(f"{file.path} holds no track file.")
-        prefix = f"{file.path.url}/"
-        cruises = [file.cruise]
-        if members[0][0].startswith(prefix):
-            names = _get_distinct_names([url.removeprefix(prefix) for url, _, _ in members])
-            cruises = [f"{file.cruise}/{name}" for name in names]
-        table = _concatenate(
-            [
-                build_standard_table(raw, replace(file, cruise=cruise), quantity, source)
-                for (_, source, raw), cruise in zip(members, cruises, strict=True)
-            ]
-        )
-        yield table.assign(skipped=file.split.skipped_count) if file.split else table
+    )
 
 
 def _read_member(file: TrackFile) -> RawTracks:

@@ -49,7 +49,7 @@ def build_standard_table(
         )
     if "active" in frame:
         _mask_inactive(numbers, frame.active, source)
-    columns: dict[str, Any] = dict.fromkeys(COLUMNS, np.nan) | {
+    columns: dict[str, Any] = dict.fromkeys(COLUMNS, np.broadcast_to(np.nan, len(frame))) | {
         "lon": lon,
         "lat": lat,
         "time": parse_times(frame, source, row_word).array,
@@ -58,7 +58,7 @@ def build_standard_table(
     columns |= ValueColumns(numbers, raw.labels, file, source).convert(quantity)
     if "doubted" in frame:
         columns["doubted"] = frame.doubted.eq(True).to_numpy()
-    table = pd.DataFrame(columns, frame.index)
+    table = pd.DataFrame(columns, frame.index, copy=False)
     if not lacks_position.any():
         return table
     if lost_count := table.loc[lacks_position, list(QUANTITIES)].notna().any(axis=1).sum():
@@ -79,10 +79,10 @@ def _mask_inactive(numbers: dict[str, Array], active: pd.Series, source: str) ->
             numbers[role] = np.where(is_inactive, np.nan, numbers[role])
 
 
-def _get_cruise_names(frame: pd.DataFrame, default: str) -> Any:
-    """Return the cruise column as text, with `default` where it is empty or absent."""
+def _get_cruise_names(frame: pd.DataFrame, default: str) -> pd.Categorical:
+    """Return the cruise column, with `default` where it is empty or absent."""
     if "cruise" not in frame:
-        return pd.array([default], "str").take(np.zeros(len(frame), int))
+        return pd.Categorical.from_codes(np.zeros(len(frame), np.int8), [default])
     codes, ids = pd.factorize(frame.cruise)
     texts = pd.Series(np.asarray(ids)).convert_dtypes().astype(str).str.strip()
-    return pd.array([*(text or default for text in texts), default], "str").take(codes)
+    return pd.Categorical([*(text or default for text in texts), default]).take(codes)

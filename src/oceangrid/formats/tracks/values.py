@@ -12,6 +12,7 @@ from oceangrid.formats.tracks.base import TrackFile
 from oceangrid.grid.units import ROLE_UNITS, find_unit, get_conversion_factor
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import log
+from oceangrid.tasks import MAX_DRYING_HEIGHT_M
 
 # Standard deviation of a depth at 1500 m/s, as a fraction of it. The mean speed in a water column
 # lies between about 1460 and 1545 m/s: two standard deviations either way.
@@ -30,6 +31,7 @@ _SENTINEL_MAGNITUDES = (
     999999,
 )
 _SENTINELS = np.array([-999, *_SENTINEL_MAGNITUDES, *(-m for m in _SENTINEL_MAGNITUDES)])
+_MIN_CHANNEL_COUNT = 3
 _NEIGHBOURHOOD_FRACTION = 0.05
 _MIN_CONTEXT_COUNT = 10  # other values needed before a single occurrence counts as a sentinel
 
@@ -126,8 +128,8 @@ class ValueColumns:
             values[is_sentinel] = np.nan
         description = f"The {name} of {self.source}"
         factor = get_conversion_factor(ROLE_UNITS[name], self._get_unit(name, role), description)
-        if role == "depth":  # some producers write depth as a negative number
-            is_downward = bool(np.count_nonzero(values > 0) > np.count_nonzero(values < 0))
+        if role == "depth":
+            is_downward = not _is_negative_depth(values, factor)
         else:
             is_downward = name == "elevation" and "down" in (self._get_vertical_axis() or ())
         return values * (-factor if is_downward else factor)
@@ -145,6 +147,22 @@ class ValueColumns:
         factor = get_conversion_factor(ROLE_UNITS[name], unit, f"The uncertainty of {self.source}")
         values = self.numbers["uncertainty"]
         return np.where((values > 0) & np.isfinite(values), values * factor, np.nan)
+
+
+def _is_negative_depth(values: Array, metres_per_unit: float) -> bool:
+    """Return whether a column that is labelled depth has negative numbers under water.
+
+    Most values are then negative. So are those of a tidal flat, but its channels are deeper than
+    it is high.
+    """
+    depths = values[values > 0]
+    if len(depths) > np.count_nonzero(values < 0):
+        return False
+    if len(depths) < _MIN_CHANNEL_COUNT:
+        return True
+    height = -np.quantile(values[values < 0], 0.01)
+    is_drying = height * metres_per_unit < MAX_DRYING_HEIGHT_M
+    return not (is_drying and np.count_nonzero(depths > height) >= _MIN_CHANNEL_COUNT)
 
 
 def _varies(values: Array) -> bool:

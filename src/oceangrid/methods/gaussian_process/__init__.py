@@ -9,7 +9,6 @@ from oceangrid.methods.gaussian_process.fitting import (
     fit_process,
 )
 from oceangrid.methods.gaussian_process.geometry import get_halo_degrees, get_influence_radius_km
-from oceangrid.methods.gaussian_process.honouring import honour_measurements
 from oceangrid.methods.gaussian_process.node_kriging import estimate_node_costs
 from oceangrid.methods.gaussian_process.prediction import (
     find_read_window,
@@ -34,6 +33,5 @@ __all__ = [
     "fit_process",
     "get_halo_degrees",
     "get_influence_radius_km",
-    "honour_measurements",
     "predict_window",
 ]

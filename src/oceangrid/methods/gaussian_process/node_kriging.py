@@ -9,7 +9,7 @@ from oceangrid.grid.window import Window
 from oceangrid.methods.gaussian_process.bounds import (
     hide_neighbours,
 )
-from oceangrid.methods.gaussian_process.centring import find_exact_cells
+from oceangrid.methods.gaussian_process.cell_centre_correction import find_exact_cells
 from oceangrid.methods.gaussian_process.channels import (
     count_channels,
 )

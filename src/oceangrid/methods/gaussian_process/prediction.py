@@ -17,7 +17,10 @@ from oceangrid.methods.gaussian_process.bounds import (
     compute_exposure,
     scale_to_depth,
 )
-from oceangrid.methods.gaussian_process.centring import centre_enclosed_cells, find_exact_cells
+from oceangrid.methods.gaussian_process.cell_centre_correction import (
+    centre_enclosed_cells,
+    find_exact_cells,
+)
 from oceangrid.methods.gaussian_process.channels import (
     WindowFilter,
 )

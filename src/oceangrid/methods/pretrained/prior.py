@@ -14,7 +14,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 from oceangrid.errors import ModelError, ParameterError
 from oceangrid.methods.base import StoredParameters
 from oceangrid.numerics.jit import Array
-from oceangrid.storage.path import StoragePath, compute_digest
+from oceangrid.storage.digests import compute_digest
+from oceangrid.storage.path import StoragePath
 
 DEFAULT_DIRECTORY = StoragePath.from_path(Path(__file__).parent / "default")
 _RECORD_NAME = "prior.json"

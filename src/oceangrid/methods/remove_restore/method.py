@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from oceangrid.errors import InputError
+from oceangrid.errors import InputError, ModelError
 from oceangrid.grid.derived_fields import DERIVED_ROLES
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.tid import holds_soundings
@@ -42,6 +42,7 @@ from oceangrid.methods.remove_restore.format1.point_kriging import (
     PointKriging,
     PointKrigingParameters,
 )
+from oceangrid.methods.remove_restore.format1.stored_tracks import index_block_medians
 from oceangrid.methods.remove_restore.parameters import (
     ProcessParameters,
     RemoveRestoreParameters,
@@ -110,9 +111,9 @@ class RemoveRestoreMethod(Method):
         """
 
     @classmethod
-    @abstractmethod
     def parse_flat_base(cls, record: dict[str, Any]) -> BaseSurface:
-        """Take the base surface from the flat `facts` of a model.json of format 1."""
+        """Take the base surface from the flat `facts` of format 1, if the method existed then."""
+        raise ModelError(f"Format 1 has no model of the method {cls.name!r}.")
 
     def get_process_settings(self) -> ProcessSettings:
         """Return how the residual model is trained. By default it is one isotropic covariance."""
@@ -246,18 +247,11 @@ class RemoveRestoreMethod(Method):
                 )
             context.cache["process inputs"] = inputs
         else:
-            index = ship_data.build_block_medians()
-            surface = base.build(context, index.subsample)
-            kriging = PointKriging(
-                residual,
-                state.arrays,
-                context,
-                surface,
-                index.medians,
-                self.device,
-            )
+            medians, subsample = index_block_medians(ship_data.tracks, context.task, context.spec)
+            surface = base.build(context, subsample)
+            kriging = PointKriging(residual, state.arrays, context, surface, medians, self.device)
             if base.depends_on_all_points and residual.trend:
-                surface = base.build(context, kriging.subtract_trend(index.subsample))
+                surface = base.build(context, kriging.subtract_trend(subsample))
             context.cache["point kriging"] = replace(kriging, base=surface)
         return replace(ship_data, layer=layer)
 

@@ -17,18 +17,21 @@ from oceangrid.grid.working_grid import build_working_spec, get_working_spacing
 from oceangrid.methods.base import Estimate, StoredParameters
 from oceangrid.methods.calibration import IntervalCalibration
 from oceangrid.methods.context import PredictionContext, TileContext
-from oceangrid.methods.gaussian_process.honouring import HONOURING_HALO, honour_measurements
-from oceangrid.methods.remove_restore.format1.trend import Trend, TrendParameters, TrendValues
-from oceangrid.methods.remove_restore.masked_reference import (
+from oceangrid.methods.remove_restore.format1.blurred_reference import (
     build_blurred_reference,
     compute_unmeasured_weight,
 )
+from oceangrid.methods.remove_restore.format1.conditioning import (
+    CONDITIONING_HALO,
+    condition_on_measurements,
+)
+from oceangrid.methods.remove_restore.format1.stored_tracks import BlockMedians, hash_track_names
+from oceangrid.methods.remove_restore.format1.trend import Trend, TrendParameters, TrendValues
 from oceangrid.numerics.grouping import group_by_block
 from oceangrid.numerics.jit import Array
 from oceangrid.numerics.kriging import CovarianceModel, KrigingObservations
 from oceangrid.numerics.sphere import KM_PER_DEGREE, to_capped_cartesian
 from oceangrid.tracks.measurements.distance import MAX_DISTANCE_KM, compute_distance_km
-from oceangrid.tracks.medians import BlockMedians, hash_track_names
 from oceangrid.tracks.points import PointSource
 
 _CUBIC_HALO = 3
@@ -174,20 +177,22 @@ class PointKriging:
 
     def predict(self, tile: TileContext) -> Estimate:
         """Predict a tile, and make the cells beside its measurements agree with those."""
-        padded = tile.window.pad(HONOURING_HALO, HONOURING_HALO)
+        padded = tile.window.pad(CONDITIONING_HALO, CONDITIONING_HALO)
         cells = tile.read_cells(padded)
         if not len(cells):
             return self._predict_smooth(tile)
         padded_tile = TileContext(
             tile.layer,
             padded,
-            np.pad(tile.reference, HONOURING_HALO, "edge"),
-            ndimage.maximum_filter(np.pad(tile.is_ocean, HONOURING_HALO), 2 * HONOURING_HALO + 1),
+            np.pad(tile.reference, CONDITIONING_HALO, "edge"),
+            ndimage.maximum_filter(
+                np.pad(tile.is_ocean, CONDITIONING_HALO), 2 * CONDITIONING_HALO + 1
+            ),
             tile.read_cells,
         )
         smooth = self._predict_smooth(padded_tile)
         radius = np.clip(_DETAIL_RADIUS_KM / KM_PER_DEGREE / tile.spec.lat.step, 1.5, 8)
-        values, half_width = honour_measurements(
+        values, half_width = condition_on_measurements(
             smooth.values, np.asarray(smooth.half_width), cells, tile.spec, padded, float(radius)
         )
         inner = tile.window.get_slices_in(padded)

@@ -1,0 +1,132 @@
+"""The entries of a recipe that name its files, and the table `[tracks]`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from oceangrid.config.parsing import PathSetting, Section, to_list
+from oceangrid.formats.columns import parse_column_selection
+from oceangrid.formats.crs import parse_crs
+from oceangrid.formats.decoding import parse_encoding
+from oceangrid.formats.uncertainty import parse_uncertainty
+from oceangrid.grid.units import validate_unit
+from oceangrid.numerics.jit import Array
+
+Unit = Annotated[str, AfterValidator(validate_unit)]
+Crs = Annotated[str, AfterValidator(parse_crs)]
+Encoding = Annotated[str, AfterValidator(parse_encoding)]
+Uncertainty = Annotated[float | str, PlainValidator(parse_uncertainty)]
+Columns = Annotated[dict[str, str | int], BeforeValidator(parse_column_selection)]
+
+
+def _define_optional(description: str) -> Any:
+    """Define a key that is left out of stored recipes and their hashes unless it is given."""
+    return Field(default=None, description=description, exclude_if=lambda value: value is None)
+
+
+class Entry(Section):
+    """A file, written as its path or as a table."""
+
+    path: PathSetting = Field(description="A local path or an fsspec URL.")
+    units: Unit | None = Field(
+        default=None,
+        description='The unit of the values, such as "ft". It overrides the unit in the file.',
+    )
+    crs: Crs | None = _define_optional(
+        'The coordinate reference system of a file that declares none, such as "EPSG:32619".'
+    )
+    encoding: Encoding | None = _define_optional('The encoding of a text file, such as "cp1252".')
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_path(cls, value: Any) -> Any:
+        return value if isinstance(value, Mapping) else {"path": value}
+
+
+class GridEntry(Entry):
+    """A grid file."""
+
+    variable: str | None = Field(
+        default=None, description="The variable or band to read, if the file has several."
+    )
+
+
+class TrackEntry(Entry):
+    """A track file, gridded survey, glob or directory."""
+
+    columns: Columns | None = Field(
+        default=None, description="Overrides `columns` of `[tracks]` for these files."
+    )
+    variable: str | None = _define_optional(
+        "The variable or band to read, if a gridded survey has several."
+    )
+    uncertainty: Uncertainty | None = _define_optional(
+        "Overrides `uncertainty` of `[tracks]` for these files."
+    )
+    priority: Annotated[int, Field(ge=-(10**6), le=10**6)] | None = _define_optional(
+        "An integer. In each cell, the sources with the highest priority supersede the others. "
+        "The default is 0, which is also the priority of the reference."
+    )
+
+
+def match_names(tracks: pd.DataFrame, patterns: tuple[str, ...]) -> Array:
+    """Mask the rows whose `cruise` or `track` matches one of `patterns`, ignoring case."""
+    is_matched = np.zeros(len(tracks), bool)
+    for pattern in patterns:
+        escaped = pattern.lower().replace("[", "[[]")
+        for names in (tracks.cruise, tracks.track):
+            is_matched |= np.array([fnmatchcase(name.lower(), escaped) for name in names], bool)
+    return is_matched
+
+
+@dataclass(frozen=True)
+class ScreeningConfig:
+    """Whether to `screen` for faults, and patterns of cruises or tracks to `exclude` or `force`."""
+
+    screen: bool = True
+    exclude: tuple[str, ...] = ()
+    force: tuple[str, ...] = ()
+
+
+class TracksConfig(Section):
+    """The ship data."""
+
+    paths: Annotated[list[TrackEntry], BeforeValidator(to_list)] = Field(
+        default=[], description="Track files, gridded surveys, globs or directories."
+    )
+    columns: Columns | None = Field(
+        default=None,
+        description="The column of each quantity, by label or zero-based index, such as "
+        "`{ lon = 0, lat = 1, depth = 4 }`. By default columns are recognised by their labels.",
+    )
+    units: Unit | None = Field(
+        default=None,
+        description='The unit of the values, such as "ft". It overrides the units in the files.',
+    )
+    crs: Crs | None = _define_optional(
+        "The coordinate reference system of files that declare none."
+    )
+    encoding: Encoding | None = _define_optional("The encoding of text files; by default UTF-8.")
+    uncertainty: Uncertainty | None = _define_optional(
+        "The standard deviation of the measurements, in m or mGal, or the name of the column or "
+        "layer that contains it. By default it is estimated."
+    )
+    screen: bool = Field(
+        default=True,
+        description="Whether to search for faulty points. Impossible values are always flagged.",
+    )
+    exclude: Annotated[list[str], BeforeValidator(to_list)] = Field(
+        default=[], description="Names of cruises to exclude. `*` and `?` are wildcards."
+    )
+    force: Annotated[list[str], BeforeValidator(to_list)] = Field(
+        default=[], description="Names of cruises to keep even if screening finds faults in them."
+    )
+
+    @property
+    def screening_config(self) -> ScreeningConfig:
+        return ScreeningConfig(self.screen, tuple(self.exclude), tuple(self.force))

@@ -1,0 +1,143 @@
+"""Levelling of screened points: their `correction` and `noise`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from oceangrid.grid.region import Region
+from oceangrid.ingestion.batch import ACCEPTED, FLAG_NAMES, PointBatch
+from oceangrid.ingestion.grids import GridInputs
+from oceangrid.methods.base import Method
+from oceangrid.numerics.jit import Array
+from oceangrid.storage.partitions import Partition
+from oceangrid.tasks import BATHYMETRY, Task
+from oceangrid.tracks.noise import compute_surface_noise
+from oceangrid.tracks.preparation import add_independent_noise, select_accepted
+
+LEVELLED_PART_COLUMNS = ("priority", "is_swath", "spacing_km", "shared_variance")
+NO_ANNOTATIONS = pd.DataFrame({"withheld": np.empty(0, bool)})
+_KEY_COLUMNS = ["digest", "number"]
+_FROZEN_COLUMNS = ["flag", "correction", "noise"]
+
+
+def apply_source_decisions(points: PointBatch, task: Task) -> PointBatch:
+    """Apply the `flag` of whole tracks, and add the `noise` of swaths and clouds."""
+    parts = points.parts
+    if parts.flag.any():
+        points = replace(
+            points, flag=np.where(points.is_accepted, points.expand("flag"), points.flag)
+        )
+    scatter, growth = map(points.expand, ("scatter", "scatter_growth"))
+    noise = compute_surface_noise(task, points.value - points.water_level, scatter, growth)
+    noise[points.expand((parts.is_line & ~parts.is_swath).to_numpy())] = np.nan
+    return replace(points, noise=noise.round(6))
+
+
+@dataclass(frozen=True, eq=False)
+class Levelling(ABC):
+    """How the accepted points of a partition get their `correction` and `noise`.
+
+    `annotations` has the columns of tracks.parquet that validation decides, such as `withheld`,
+    by the label of each sampled point.
+    """
+
+    inputs: GridInputs
+    method: Method
+    annotations: pd.DataFrame
+
+    @abstractmethod
+    def level_table(self, points: pd.DataFrame, box: Region) -> pd.DataFrame:
+        """Return the `flag`, `correction` and `noise` of all `points`, and any `edited`."""
+
+    def get_levelled_mask(self, points: PointBatch) -> Array:
+        """Mask the points whose correction or noise depends on the method or on other tracks."""
+        needs_all = self.inputs.task != BATHYMETRY or not self.method.uses_measurement_layer
+        return points.expand((needs_all | ~points.parts.is_swath).to_numpy())
+
+    def level_points(self, points: PointBatch, box: Region) -> tuple[PointBatch, pd.DataFrame]:
+        """Return the levelled `points` of a partition and its halo, and the method's columns."""
+        points = apply_source_decisions(points, self.inputs.task)
+        points.correction = np.where(points.is_accepted, 0.0, np.nan)
+        table = pd.DataFrame()
+        if len(rows := np.flatnonzero(self.get_levelled_mask(points))):
+            table = points[rows].to_table("is_swath").astype({"flag": "str", "reference": float})
+            table = self.level_table(table.drop(columns="correction"), box)
+            points.flag = points.flag.copy()
+            points.flag[rows] = FLAG_NAMES.get_indexer(table.flag)
+            points.correction[rows] = table.correction
+            points.noise[rows] = table.noise
+        points.noise[points.flag != ACCEPTED] = np.nan
+        return points, table.filter(["edited"])
+
+
+def _join_levelled(points: pd.DataFrame, levelled: pd.DataFrame) -> pd.DataFrame:
+    """Combine the flags of `points` with what levelling made of some of them."""
+    columns = ["correction", "noise", *levelled.filter(["edited"])]
+    return points[["flag"]].join(levelled.reindex(columns=columns))
+
+
+@dataclass(frozen=True, eq=False)
+class JointLevelling(Levelling):
+    """Levelling as in training: all the cruises of a partition together.
+
+    With `uses_withheld`, the published model depends on the withheld points too.
+    """
+
+    uses_withheld: bool = True
+
+    def level_table(self, points: pd.DataFrame, box: Region) -> pd.DataFrame:
+        used = select_accepted(points)
+        if not self.uses_withheld:
+            used = used.drop(self.annotations.index[self.annotations.withheld], errors="ignore")
+        if len(used):
+            used = self.method.prepare_training_points(used, self.inputs.task, self.inputs.grids)
+        return _join_levelled(points, used)
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenLevelling(Levelling):
+    """Levelling under a trained model.
+
+    Its own cruises keep their stored `corrections`. Each other cruise is levelled against the
+    reference alone, and gets a noise of its own, so that it changes no tile far from it.
+    """
+
+    corrections: list[Partition]
+
+    def level_new_points(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Level accepted points that the model was not fitted with."""
+        if points.empty:
+            return points
+        task = self.inputs.task
+        levelled = self.method.prepare_validation_points(points, task, self.inputs.grids)
+        return add_independent_noise(levelled, task)
+
+    def level_table(self, points: pd.DataFrame, box: Region) -> pd.DataFrame:
+        keys = points[_KEY_COLUMNS].astype({"digest": "str"}).reset_index(names="label")
+        matches = [
+            keys.merge(partition.read(), on=_KEY_COLUMNS)
+            for partition in self.corrections
+            if partition.box.intersects(box)
+        ]
+        frozen = pd.concat(matches or [keys[:0]]).drop_duplicates("label").set_index("label")
+        new_points = self.level_new_points(select_accepted(points.drop(frozen.index)))
+        table = _join_levelled(points, new_points)
+        for name in frozen.filter(_FROZEN_COLUMNS):
+            table.loc[frozen.index, name] = frozen[name]
+        return table
+
+
+def tabulate_corrections(points: PointBatch, is_levelled: Array) -> pd.DataFrame:
+    """Tabulate what a model keeps: its levelled points, and one point of each other part."""
+    is_kept = is_levelled.copy()
+    is_kept[pd.Series(points.part).drop_duplicates().index] = True
+    table = points[is_kept].to_table()[_KEY_COLUMNS + _FROZEN_COLUMNS]
+    return table.astype({"number": np.int64}).reset_index(drop=True)
+
+
+def list_corrected_digests(corrections: list[Partition]) -> set[str]:
+    """List the digests of the cruises that a model was fitted with."""
+    tables = (partition.read(["digest"], ["digest"]) for partition in corrections)
+    return {digest for table in tables for digest in table.digest.unique()}

@@ -1,0 +1,77 @@
+"""The grids and ship data that a recipe names, opened from their files."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from numpy.typing import ArrayLike
+
+from oceangrid.config.recipe import Recipe
+from oceangrid.config.sources import GridEntry, TracksConfig
+from oceangrid.formats.grids.reader import open_grid
+from oceangrid.formats.tracks.reader import assign_cruise_names, find_track_files
+from oceangrid.grid.lazy import LazyGrid
+from oceangrid.ingestion.grids import standardise_grid
+from oceangrid.ingestion.splits import SourceFile
+from oceangrid.storage.path import StoragePath
+from oceangrid.storage.versions import OutputStore, Version, find_version
+from oceangrid.tasks import Task
+
+
+def is_output(path: StoragePath) -> bool:
+    """Return whether `path` is an oceangrid output or one of its versions."""
+    with path.translate_read_errors():
+        return path.is_directory() and (
+            OutputStore(path).marker.exists() or Version(path).manifest.exists()
+        )
+
+
+def open_grid_entry(entry: GridEntry, role: str, task: Task) -> LazyGrid:
+    """Open the grid for a role. An output stands for its latest version."""
+    quantity = task.get_role_quantity(role)
+    default_variables = ("elevation", quantity) if quantity == "bathymetry" else (quantity,)
+    path = find_version(entry.path).grid if is_output(entry.path) else entry.path
+    grid = open_grid(path, entry.variable, default_variables, entry.crs, entry.encoding)[1]
+    return standardise_grid(replace(grid, units=entry.units or grid.units), role, task)
+
+
+@dataclass(frozen=True, eq=False)
+class ReopenedValues:
+    """The values of `open_grid_entry`, for workers, which each open the file for themselves."""
+
+    entry: GridEntry
+    role: str
+    task: Task
+
+    @cached_property
+    def _grid(self) -> LazyGrid:
+        return open_grid_entry(self.entry, self.role, self.task)
+
+    def __getitem__(self, key: tuple[slice, slice]) -> ArrayLike:
+        return self._grid.values[key]
+
+
+def list_track_files(tracks: TracksConfig) -> list[SourceFile]:
+    """List the files that `[tracks]` names, each once, with the settings that apply to it."""
+    files = {
+        path: SourceFile(
+            path,
+            entry.columns or tracks.columns,
+            entry.units or tracks.units,
+            crs=entry.crs or tracks.crs,
+            uncertainty=entry.uncertainty or tracks.uncertainty,
+            encoding=entry.encoding or tracks.encoding,
+            priority=entry.priority or 0,
+            variable=entry.variable,
+        )
+        for entry in tracks.paths
+        for path in find_track_files(entry.path)
+    }
+    return assign_cruise_names(list(files.values()))
+
+
+def open_compared_grids(recipe: Recipe) -> dict[str, LazyGrid]:
+    """Open the grids that are scored beside the result."""
+    return {
+        name: open_grid_entry(entry, "reference", recipe.task)
+        for name, entry in recipe.compare.items()
+    }

@@ -1,0 +1,1 @@
+"""The rules that flag single points and segments of tracks. `rules` applies them."""
