@@ -48,7 +48,16 @@ def test_halo_wraps_in_longitude():
 def test_spill_returns_the_points_of_each_halo_in_order(count, tmp_path):
     lon, lat = draw_positions(count)
     labels = np.arange(count)
-    points = PointBatch(pd.DataFrame(), lon, lat, lon * lat, np.int32(3), labels, labels, labels)
+    points = PointBatch(
+        pd.DataFrame({"is_swath": [False]}),
+        lon,
+        lat,
+        lon * lat,
+        np.int32(3),
+        labels,
+        labels,
+        labels,
+    )
     spilled = SpilledBatch.write(points, StoragePath.from_path(tmp_path / "spill"))
     for box in split_globe(lon, lat, 2000):
         expected = points[get_halo_mask(box, lon, lat)]

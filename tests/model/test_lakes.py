@@ -125,7 +125,7 @@ def test_screening_and_noise_are_relative_to_the_surface_of_a_high_lake(client):
     tracks["elevation"] = np.minimum(job.evaluate_bed(lon, 1.3), job.level - 5)
     tracks.loc[50, "elevation"] = job.level + 500
     tracks.loc[150, "elevation"] -= 90  # under the spike threshold for a depth of 3,812 m
-    points = job.fit(tracks, client, region=[10.1, 10.7, 1.1, 1.5]).tracks[0].read()
+    points = job.fit(tracks, client, region=[10.1, 10.7, 1.1, 1.5]).measurements.tracks[0].read()
     assert list(points.flag[[50, 150]]) == ["impossible value", "spike"]
     assert (points.flag[lon < 10.44] == "").sum() == (lon < 10.44).sum() - 2
     assert (points.flag[lon > 10.5] == "on land").all()

@@ -25,14 +25,17 @@ class MemoryCache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.entries: zict.LRU[Hashable, Any] = zict.LRU(max_bytes, {}, weight=_count_bytes)
+        self._locks: dict[Hashable, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.max_bytes,)
 
     def load[Value](self, key: Hashable, read: Callable[[], Value]) -> Value:
         """Return the array, table or point set under `key`, calling `read` if there is none."""
-        if (value := self.entries.get(key)) is None:
-            value = self.entries[key] = read()
+        with self._locks.setdefault(key, threading.Lock()):  # adjacent tiles need the same entries
+            if (value := self.entries.get(key)) is None:
+                value = self.entries[key] = read()
+        self._locks.pop(key, None)
         return cast(Value, value)
 
 

@@ -253,6 +253,9 @@ class LazyGrid:
         """
         kernel_width = interpolation.get_kernel_width(method)
         rows, columns = self.spec.to_indices(lon, lat)
+        if (window := self._find_single_block(rows, columns)) is not None:
+            window = window.pad(kernel_width // 2, kernel_width // 2)
+            return self._sample_window(window, rows, columns, kernel_width, filled)
         if filled:
             is_selected = np.isfinite(rows + columns)
         else:
@@ -265,6 +268,16 @@ class LazyGrid:
                 window, rows[group], columns[group], kernel_width, filled
             )
         return values
+
+    def _find_single_block(self, rows: Array, columns: Array) -> Window | None:
+        """Return the nearest nodes of positions that all lie inside one block's extent, if so."""
+        if not len(rows):
+            return None
+        bounds = np.array([[indices.min(), indices.max()] for indices in (rows, columns)])
+        is_inside = (bounds[:, 0] >= 0) & (bounds[:, 1] <= np.subtract(self.spec.shape, 1))
+        if not (is_inside.all() and np.diff(bounds).max() <= SAMPLE_BLOCK_SIZE):
+            return None
+        return Window.from_indices(*round_to_index(bounds))
 
     def _sample_window(
         self, window: Window, rows: Array, columns: Array, kernel_width: int, filled: bool

@@ -48,7 +48,9 @@ class Axis:
         """Convert coordinates in degrees to fractional indices, without wrapping."""
         degrees = np.asarray(degrees)
         if self.nodes is None:
-            return (degrees - self.first) / self.step
+            indices = degrees - self.first
+            indices /= self.step
+            return indices
         return _interpolate_linear(degrees, np.asarray(self.nodes), np.arange(self.size))
 
     def select_range(self, start: int, stop: int) -> Axis:

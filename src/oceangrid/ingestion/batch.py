@@ -73,7 +73,7 @@ class PointBatch:
                 return replace(self)
             selection = np.flatnonzero(selection)
         columns: dict[str, Any] = {
-            name: column[0] if is_constant(column) and name != "lon" else column.take(selection)
+            name: column[0] if is_constant(column) and name != "lon" else column[selection]
             for name, column in self.columns.items()
         }
         return replace(self, **columns)

@@ -10,6 +10,7 @@ from oceangrid.grid.region import Region
 from oceangrid.ingestion.batch import ACCEPTED, FLAG_NAMES, PointBatch
 from oceangrid.ingestion.grids import GridInputs
 from oceangrid.methods.base import Method
+from oceangrid.numerics.grouping import group_by_key
 from oceangrid.numerics.jit import Array
 from oceangrid.storage.partitions import Partition
 from oceangrid.tasks import BATHYMETRY, Task
@@ -32,7 +33,7 @@ def apply_source_decisions(points: PointBatch, task: Task) -> PointBatch:
     scatter, growth = map(points.expand, ("scatter", "scatter_growth"))
     noise = compute_surface_noise(task, points.value - points.water_level, scatter, growth)
     noise[points.expand((parts.is_line & ~parts.is_swath).to_numpy())] = np.nan
-    return replace(points, noise=noise.round(6))
+    return replace(points, noise=noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ class FrozenLevelling(Levelling):
 def tabulate_corrections(points: PointBatch, is_levelled: Array) -> pd.DataFrame:
     """Tabulate what a model keeps: its levelled points, and one point of each other part."""
     is_kept = is_levelled.copy()
-    is_kept[pd.Series(points.part).drop_duplicates().index] = True
+    is_kept[[rows[0] for rows in group_by_key(points.part)]] = True
     table = points[is_kept].to_table()[_KEY_COLUMNS + _FROZEN_COLUMNS]
     return table.astype({"number": np.int64}).reset_index(drop=True)
 

@@ -1,6 +1,6 @@
 """The stored measurements of a job: its points, their cell records, and their sources."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Self
 
@@ -27,7 +27,7 @@ from oceangrid.tracks.points import PointSource
 
 
 def _load_records(rejected_ids: list[int], partition: Partition) -> SourceRecords:
-    records = SourceRecords.from_table(partition.read())
+    records = SourceRecords.from_table(partition.read([f.name for f in fields(SourceRecords)]))
     return records[~np.isin(records.source_id, rejected_ids)] if rejected_ids else records
 
 

@@ -11,10 +11,9 @@ from oceangrid.ingestion.grids import GridInputs
 from oceangrid.ingestion.normalisation import normalise_points
 from oceangrid.ingestion.partitions import get_partition_mask
 from oceangrid.ingestion.spill import StoredBatch, read_points
-from oceangrid.ingestion.state import IngestionState
+from oceangrid.ingestion.state import IngestionState, ScreenedPartition
 from oceangrid.numerics.jit import Array
 from oceangrid.schema import QualityFlag
-from oceangrid.storage.partitions import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +33,16 @@ class PartitionReader:
         points = read_points(self.batches, self.parts, box)
         return points and normalise_points(points, self.inputs)
 
-    def read_screened(self, partition: Partition) -> PointBatch:
+    def read_screened(self, partition: ScreenedPartition) -> PointBatch:
         """Read the points with their `flag` and `reference`."""
         points = self.read_normalised(partition.box)
         assert points is not None
-        table = partition.read()
-        return replace(points, flag=table.flag.to_numpy(), reference=table.reference.to_numpy())
+        content = partition.findings
+        data = content if isinstance(content, bytes) else content.read_bytes()
+        reference = np.frombuffer(data, np.float32, len(points))
+        return replace(
+            points, reference=reference, flag=np.frombuffer(data, np.int8)[-len(points) :]
+        )
 
     def get_owned_mask(self, points: PointBatch, box: Region) -> Array:
         """Mask the points in `box`, but for those in the job's margin that the reference lacks."""

@@ -14,16 +14,14 @@ from oceangrid.ingestion.partition_reader import PartitionReader
 from oceangrid.ingestion.sampling import choose_sample, select_sample
 from oceangrid.ingestion.screening.context import ScreeningContext
 from oceangrid.ingestion.screening.rules import flag_faults, flag_unusable_points, sample_reference
-from oceangrid.ingestion.state import IngestionState
-from oceangrid.storage.partitions import Partition
+from oceangrid.ingestion.state import IngestionState, ScreenedPartition
 from oceangrid.storage.path import StoragePath
-from oceangrid.storage.tables import write_table
 from oceangrid.tasks import BATHYMETRY
 from oceangrid.validation.sample_blocks import SampleBlocks
 
 
 class _ScreeningResult(NamedTuple):
-    partition: Partition
+    partition: ScreenedPartition
     flag_counts: pd.DataFrame
     overlaps: Overlaps
     sample: PointBatch
@@ -52,11 +50,12 @@ class _PartitionScreener:
         overlaps = compare_sources(context, tracks if inputs.task == BATHYMETRY else [], is_owned)
         counts = np.bincount((points.part * len(FLAG_CODES) + points.flag)[is_owned])
         part, flag = np.divmod(keys := np.flatnonzero(counts), len(FLAG_CODES))
-        table = pd.DataFrame({"flag": points.flag, "reference": points.reference})
-        content = write_table(self.directory / str(index), table) if self.directory else table
+        findings = points.reference.astype(np.float32).tobytes() + points.flag.tobytes()
+        if file := self.directory and self.directory / str(index):
+            file.write_bytes(findings)
         sample = select_sample(points, is_owned & points.is_accepted, self.sample_blocks)
         return _ScreeningResult(
-            Partition(index, box, content),
+            ScreenedPartition(index, box, file or findings),
             pd.DataFrame({"part": part, "flag": flag, "count": counts[keys]}),
             overlaps,
             replace(sample, parts=pd.DataFrame()),

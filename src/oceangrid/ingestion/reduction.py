@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from oceangrid.ingestion.batch import FLAG_NAMES, PointBatch
 from oceangrid.ingestion.levelling import Levelling, tabulate_corrections
 from oceangrid.ingestion.measurements import Measurements
 from oceangrid.ingestion.partition_reader import PartitionReader
-from oceangrid.ingestion.state import IngestionState
+from oceangrid.ingestion.state import IngestionState, ScreenedPartition
 from oceangrid.schema import QualityFlag
-from oceangrid.storage.partitions import Partition, open_partitions
+from oceangrid.storage.partitions import open_partitions
 from oceangrid.storage.path import StoragePath
 from oceangrid.storage.tables import PartitionedTable, write_table
 from oceangrid.tracks.measurements.records import (
@@ -67,7 +68,7 @@ class _PartitionWriter:
     levelling: Levelling
     destination: Destination
 
-    def __call__(self, partition: Partition) -> _StoredPartition:
+    def __call__(self, partition: ScreenedPartition) -> _StoredPartition:
         destination = self.destination
         points = self.reader.read_screened(partition)
         is_owned = self.reader.get_owned_mask(points, partition.box)
@@ -85,9 +86,17 @@ class _PartitionWriter:
         write(destination.directory / "measurements.parquet", records)
         box = Region(0, 0, -91, -91)  # no window intersects it
         if len(records):
-            box = Region(*map(float, records[["lon", "lat"]].agg(["min", "max"]).T.to_numpy().flat))
+            lon, lat = records.lon.to_numpy(), records.lat.to_numpy()
+            box = Region(*map(float, (lon.min(), lon.max(), lat[0], lat[-1])))
         observation = destination.observer(points) if destination.observer else None
         return _StoredPartition(box, records.groupby("source_id")["count"].sum(), observation)
+
+    @cached_property
+    def _withheld_labels(self) -> pd.Index:
+        annotations = self.levelling.annotations
+        labels = annotations.index[annotations.withheld]
+        labels.get_indexer([0])  # builds the hash table, which is not safe among threads
+        return labels
 
     def _tabulate(self, points: PointBatch, method_columns: pd.DataFrame) -> pd.DataFrame:
         """Build a partition of tracks.parquet. All partitions have the same columns."""
@@ -101,7 +110,7 @@ class _PartitionWriter:
         table = points.to_table("file", "priority").rename(columns={"value": inputs.task.quantity})
         table = table.drop(columns=[name for name, is_kept in is_needed.items() if not is_kept])
         annotations = self.levelling.annotations
-        table["withheld"] = table.index.isin(annotations.index[annotations.withheld])
+        table["withheld"] = self._withheld_labels.get_indexer(table.index) >= 0
         if "zone" in annotations:
             table["zone"] = annotations.zone
         if not self.levelling.method.uses_measurement_layer:
@@ -148,7 +157,8 @@ def store_measurements(
     parts = state.parts.assign(source_id=state.parts.track.map(ids).astype(np.uint32))
     reader = replace(PartitionReader.from_state(state), parts=parts)
     writer = _PartitionWriter(reader, levelling, destination)
-    results = state.job.executor.map_partitions(writer, state.screened, "Storing measurements")
+    executor = state.job.executor.with_low_priority()  # a model may be trained meanwhile
+    results = executor.map_partitions(writer, state.screened, "Storing measurements")
     tracks, records = (destination.directory / f"{n}.parquet" for n in ("tracks", "measurements"))
     counts = pd.Series()
     if results:

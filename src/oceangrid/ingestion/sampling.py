@@ -65,9 +65,7 @@ def choose_sample(state: IngestionState) -> SampleBlocks | None:
 
 def select_sample(points: PointBatch, is_used: Array, blocks: SampleBlocks | None) -> PointBatch:
     """Select the sampled points of a partition, among those that `is_used` masks."""
-    rows = np.flatnonzero(is_used)
-    if blocks:
-        rows = rows[blocks.contains(points.lon[rows], points.lat[rows])]
+    rows = np.flatnonzero(is_used & blocks.contains(points.lon, points.lat) if blocks else is_used)
     # An additive recurrence thins evenly, and does not depend on the partitions.
     draws = points.number[rows] * ((math.sqrt(5) - 1) / 2) % 1
     return points[rows[draws < points.expand("sample_fraction")[rows]]]

@@ -25,16 +25,18 @@ _BATCH_LABEL_STRIDE = 2**32  # between the first labels of consecutive batches
 
 @dataclass(frozen=True, eq=False)
 class SpilledBatch:
-    """A `file` of records of `dtype`, and the `constants` among the columns.
+    """A `file` of consecutive columns with these `dtypes`, and the `constants` among the columns.
 
-    `bounds` has the first record of each cell of a square grid over `extent`, and then the count.
+    `bounds` has the first point of each cell of a square grid over `extent`, and then the count.
+    `has_lines` says whether the order of the points matters.
     """
 
     file: StoragePath
-    dtype: np.dtype[Any]
+    dtypes: dict[str, np.dtype[Any]]
     constants: dict[str, Any]
     extent: Region
     bounds: Array
+    has_lines: bool
 
     @classmethod
     def write(cls, points: PointBatch, file: StoragePath) -> Self:
@@ -46,17 +48,19 @@ class SpilledBatch:
         columns = (points.lon - extent.west) * (side / (extent.east - extent.west))
         cells = rows.astype(np.uint16) * np.uint16(side) + columns.astype(np.uint16)
         order = np.argsort(cells, kind="stable")
-        arrays = {name: array for name, array in points.columns.items() if not is_constant(array)}
-        records = np.empty(len(points), [(name, array.dtype) for name, array in arrays.items()])
-        for name, array in arrays.items():
-            records[name] = array.take(order)
-        file.write_bytes(records.view(np.uint8).data)
+        arrays = {
+            name: array
+            for name, array in points.columns.items()
+            if not is_constant(array) or name == "lon"
+        }
+        dtypes = {name: array.dtype for name, array in arrays.items()}
+        file.write_chunks(array.take(order).view(np.uint8).data for array in arrays.values())
         constants = {name: array[0] for name, array in points.columns.items() if name not in arrays}
-        bounds = np.r_[0, np.bincount(cells, minlength=side**2).cumsum()]
-        return cls(file, records.dtype, constants, extent, bounds)
+        bounds = np.searchsorted(cells.take(order), np.arange(side**2 + 1, dtype=np.uint16))
+        return cls(file, dtypes, constants, extent, bounds, not points.parts.is_swath.all())
 
     def read(self, box: Region) -> PointBatch | None:
-        """Read the points in `box` and its halo, in their original order; None if it has none."""
+        """Read the points in `box` and its halo; None if the batch is far from it."""
         extent = self.extent
         side = math.isqrt(len(self.bounds) - 1)
         width = (extent.east - extent.west) / side
@@ -65,16 +69,21 @@ class SpilledBatch:
         centres = extent.west + width * columns, extent.south + height * rows
         is_reached = get_halo_mask(box, *centres, (0.51 * width, 0.51 * height))
         edges = np.flatnonzero(np.diff(is_reached, prepend=False, append=False))
-        starts, stops = (self.dtype.itemsize * self.bounds[edges]).reshape(-1, 2).T
-        if not (is_filled := stops > starts).any():
+        ranges = self.bounds[edges].reshape(-1, 2)
+        if not len(ranges := ranges[ranges[:, 1] > ranges[:, 0]]):
             return None
-        with self.file.translate_read_errors(OutputError):
-            ranges = self.file.read_ranges(starts[is_filled].tolist(), stops[is_filled].tolist())
-        records = np.frombuffer(b"".join(ranges), self.dtype)
-        selected = np.flatnonzero(get_halo_mask(box, records["lon"], records["lat"]))
-        selected = selected[np.argsort(records["label"][selected], kind="stable")]
-        arrays = {name: records[name][selected] for name in self.dtype.names or ()}
-        return PointBatch(pd.DataFrame(), **arrays, **self.constants)
+        arrays = {}
+        offset = 0
+        for name, dtype in self.dtypes.items():
+            with self.file.translate_read_errors(OutputError):
+                chunks = self.file.read_ranges(*(offset + dtype.itemsize * ranges).T.tolist())
+            arrays[name] = np.concatenate([np.frombuffer(chunk, dtype) for chunk in chunks])
+            offset += dtype.itemsize * int(self.bounds[-1])
+        points = PointBatch(pd.DataFrame(), **arrays, **self.constants)
+        rows = np.flatnonzero(get_halo_mask(box, points.lon, points.lat))
+        return points[
+            rows[np.argsort(points.label[rows], kind="stable")] if self.has_lines else rows
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +101,7 @@ class StoredBatch:
 
 
 def read_points(batches: list[StoredBatch], parts: pd.DataFrame, box: Region) -> PointBatch | None:
-    """Read the points in `box` and its halo, in input order. A batch in memory is whole."""
+    """Read the points in `box` and its halo, with lines in order. A batch in memory is whole."""
     selections = []
     for batch in batches:
         content = batch.content

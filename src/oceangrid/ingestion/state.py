@@ -11,7 +11,6 @@ from oceangrid.ingestion.grids import GridInputs
 from oceangrid.ingestion.sources import SourceLoader
 from oceangrid.ingestion.spill import StoredBatch
 from oceangrid.parallel.executor import Executor
-from oceangrid.storage.partitions import Partition
 from oceangrid.storage.path import StoragePath
 from oceangrid.validation.sample_blocks import SampleBlocks
 
@@ -44,6 +43,15 @@ class IngestionJob:
     is_training: bool = True
 
 
+@dataclass(frozen=True, eq=False)
+class ScreenedPartition:
+    """`findings` has the float32 `reference` of each point of `box` and its halo, then `flag`."""
+
+    index: int
+    box: Region
+    findings: bytes | StoragePath
+
+
 @dataclass(eq=False)
 class IngestionState:
     """The result of each stage, once that stage has run. Nothing here grows with the points.
@@ -61,7 +69,7 @@ class IngestionState:
     # From `validate_sources`.
     input_statistics: InputStatistics | None = None
     # From `screen_partitions`.
-    screened: list[Partition] = field(init=False)  # `flag` and `reference`, with each halo
+    screened: list[ScreenedPartition] = field(init=False)
     flag_counts: pd.DataFrame = field(init=False)
     comparisons: pd.DataFrame = field(init=False)
     disagreements: pd.DataFrame = field(init=False)

@@ -1,6 +1,7 @@
 """Grouping of points by key or block, and connected-component labelling of cells."""
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -14,7 +15,9 @@ def group_by_key(keys: Array) -> list[Array]:
     """Return the ascending indices of each distinct integer key, in ascending key order."""
     if len(keys) == 0:
         return []
-    keys = keys - keys.min()
+    if (low := keys.min()) == keys.max():
+        return [np.arange(len(keys))]
+    keys = keys - low
     order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
@@ -125,5 +128,5 @@ def expand_ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
 
 def sum_by_cell(rows: Array, columns: Array, *values: Array) -> list[Array]:
     """Return the point count and the sum of each of `values`, for each distinct (row, column)."""
-    _, cells, counts = np.unique((rows << 32) + columns, return_inverse=True, return_counts=True)
-    return [counts, *(np.bincount(cells, weights) for weights in values)]
+    cells = pd.factorize((rows << 32) + columns, sort=True, size_hint=1024)[0]
+    return [np.bincount(cells), *(np.bincount(cells, weights) for weights in values)]

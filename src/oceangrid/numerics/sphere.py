@@ -22,15 +22,22 @@ def compute_longitude_scale(lat: ArrayLike) -> Array:
 
 
 def wrap_longitude(lon: ArrayLike, centre: float = 0.0) -> Array:
-    """Wrap `lon` by multiples of 360 degrees into [`centre` - 180, `centre` + 180)."""
+    """Wrap `lon` by multiples of 360 degrees into [`centre` - 180, `centre` + 180).
+
+    The result may be `lon` itself.
+    """
     lon = np.asarray(lon, dtype=float)
+    if lon.size and centre - 180 <= lon.min() and lon.max() < centre + 180:
+        return lon
     return lon - 360 * np.floor((lon - centre + 180) / 360)
 
 
 def to_cartesian(lon: ArrayLike, lat: ArrayLike) -> Array:
     """Convert to Earth-centred coordinates in km, along a new last axis of length 3."""
     lon, lat = np.broadcast_arrays(np.asarray(lon, float), np.asarray(lat, float))
-    return _convert_to_cartesian(lon.flatten(), lat.flatten()).reshape(*lon.shape, 3)
+    return _convert_to_cartesian(*(np.require(a.ravel(), None, "W") for a in (lon, lat))).reshape(
+        *lon.shape, 3
+    )
 
 
 @jit_fma_kernel

@@ -82,6 +82,10 @@ class Executor(ABC):
         """Call `map_items`, except that a single item runs here and is not serialised."""
         return [function(items[0])] if len(items) == 1 else self.map_items(function, items, label)
 
+    def with_low_priority(self) -> Executor:
+        """Return an executor whose tasks yield to those that this one submits later."""
+        return self
+
     def can_workers_read(self, files: list[StoragePath]) -> bool:
         """Return whether every worker finds `files` unchanged, at URLs that hold no secret."""
         return True
@@ -120,12 +124,18 @@ class DaskExecutor(Executor):
     """Runs tasks on a Dask cluster, with retries. The first task to fail cancels the others."""
 
     client: Client
+    priority: int = 0
+
+    def with_low_priority(self) -> Executor:
+        return DaskExecutor(self.client, self.priority - 1)
 
     def compute_array(self, array: da.Array, label: str) -> Array:
         with warnings.catch_warnings():
             # The shared node of the graph may be large: it holds points and weights.
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures = self.client.compute(list(array.to_delayed().flat), retries=TASK_RETRIES)
+            futures = self.client.compute(
+                list(array.to_delayed().flat), retries=TASK_RETRIES, priority=self.priority
+            )
         indices = {future: index for index, future in enumerate(futures)}
         blocks = {}
         try:

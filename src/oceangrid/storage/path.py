@@ -6,12 +6,13 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
+import numpy as np
 from filelock import FileLock
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
@@ -57,8 +58,11 @@ class StoragePath(ListablePath):
         """Return the file's content."""
         return bytes(self.fs.cat_file(self.path))
 
-    def read_ranges(self, starts: list[int], stops: list[int]) -> list[bytes]:
-        """Return the content of the half-open byte ranges."""
+    def read_ranges(self, starts: list[int], stops: list[int]) -> list[memoryview]:
+        """Return the content of the half-open byte ranges. A local file is mapped into memory."""
+        if self.is_local:
+            view = np.memmap(self.url, mode="r").data
+            return [view[start:stop] for start, stop in zip(starts, stops, strict=True)]
         return self.fs.cat_ranges([self.path] * len(starts), starts, stops, on_error="raise")
 
     def read_optional_bytes(self) -> bytes | None:
@@ -78,15 +82,20 @@ class StoragePath(ListablePath):
 
     def write_bytes(self, data: bytes | memoryview) -> None:
         """Write a file atomically, with its parent directories and, on S3, its content type."""
+        self.write_chunks([data])
+
+    def write_chunks(self, chunks: Iterable[bytes | memoryview]) -> None:
+        """Write the concatenation of `chunks`, as `write_bytes` does."""
         with self.translate_write_errors():
             if not self.is_local:
-                self.fs.pipe_file(self.path, bytes(data), **self._get_upload_parameters())
+                self.fs.pipe_file(self.path, b"".join(chunks), **self._get_upload_parameters())
                 return
             target = Path(self.url)
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
             try:
-                temporary.write_bytes(data)
+                with temporary.open("wb") as stream:
+                    stream.writelines(chunks)
                 temporary.replace(target)
             finally:
                 temporary.unlink(missing_ok=True)

@@ -41,12 +41,20 @@ def read_optional_table(file: StoragePath) -> pd.DataFrame | None:
 def write_table(file: StoragePath, table: pd.DataFrame) -> StoragePath:
     """Write a table with its index, and return `file`. Categorical columns are read as text."""
     arrow_table = pyarrow.Table.from_pandas(table, preserve_index=True, nthreads=1)
-    names = [str(name) for name, dtype in table.dtypes.items() if dtype.kind == "O"]
+    types = dict(zip(arrow_table.column_names, arrow_table.schema.types, strict=True))
+    # These encodings are faster and smaller than dictionaries of numbers.
+    encodings = {n: "DELTA_BINARY_PACKED" for n in types if pyarrow.types.is_integer(types[n])}
+    encodings |= {n: "BYTE_STREAM_SPLIT" for n in types if pyarrow.types.is_floating(types[n])}
     stream = pyarrow.BufferOutputStream()
-    # Dictionaries and statistics of numbers cost more time than compression, and save little.
-    options = {"compression": "lz4", "use_dictionary": names, "write_statistics": False}
     with pyarrow.parquet.ParquetWriter(
-        stream, arrow_table.schema, store_schema=False, **options
+        stream,
+        arrow_table.schema,
+        compression="lz4",
+        use_dictionary=[name for name in types if name not in encodings],
+        column_encoding=encodings,
+        write_statistics=False,
+        write_batch_size=2**15,
+        store_schema=False,
     ) as writer:
         writer.write_table(arrow_table, max(len(table), 1))
         writer.add_key_value_metadata(arrow_table.schema.metadata)

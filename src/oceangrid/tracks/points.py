@@ -64,6 +64,8 @@ class PointColumns(PointSource):
         return len(self.lon)
 
     def __getitem__(self, selection: Array | slice) -> Self:
+        if not isinstance(selection, slice) and selection.dtype == bool:
+            selection = slice(None) if selection.all() else np.flatnonzero(selection)
         return type(self)(*(column[selection] for column in self.columns))
 
     @property
@@ -78,7 +80,9 @@ class PointColumns(PointSource):
 
     def to_table(self) -> pd.DataFrame:
         """Convert to a table."""
-        return pd.DataFrame({column.name: getattr(self, column.name) for column in fields(self)})
+        return pd.DataFrame(
+            {column.name: getattr(self, column.name) for column in fields(self)}, copy=False
+        )
 
     def sort_by_latitude(self) -> Self:
         """Sort from south to north, keeping the order of equal latitudes."""

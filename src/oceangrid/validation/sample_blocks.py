@@ -33,7 +33,9 @@ def count_scored_blocks(block_count: int) -> int:
 def _compute_block_keys(lon: Array, lat: Array, spec: GridSpec, side: int) -> Array:
     """Return a key for the block of each point; one in the margin gets the nearest block's."""
     rows, columns = spec.find_cells(lon, lat)
-    return (rows // side << 32) + columns // side
+    rows //= side
+    columns //= side
+    return (rows << 32) + columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,11 +23,17 @@ class TrackSummary:
     @classmethod
     def from_points(cls, points: pd.DataFrame, max_count: int) -> Self:
         """Summarise points, keeping at most `max_count` of each flag."""
-        counts = points.groupby(["cruise", "flag"], sort=False).size().reset_index(name="points")
-        groups = group_by_key(pd.Categorical(points.flag).codes)
+        cruises, flags = pd.Categorical(points.cruise), pd.Categorical(points.flag)
+        groups = group_by_key(flags.codes)
+        counts = pd.DataFrame(
+            (cruise, flags[rows[0]], count)
+            for rows in groups
+            for cruise, count in cruises.take(rows).value_counts().items()
+            if count
+        ).set_axis(["cruise", "flag", "points"], axis=1)
         rows = [row for group in groups for row in group[:: len(group) // max_count + 1]]
         drawn = points[["lon", "lat", "flag"]].take(rows)
-        return cls(counts.astype({"cruise": "str", "flag": "str"}), drawn.astype({"flag": "str"}))
+        return cls(counts, drawn.astype({"flag": "str"}))
 
 
 def _summarise_partition(max_count: int, partition: Partition) -> TrackSummary:

@@ -23,6 +23,7 @@ from oceangrid.grid.region import Region, parse_region
 from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.units import standardise_units
 from oceangrid.grid.xarray_adapter import to_lazy_grid
+from oceangrid.ingestion import consistency
 from oceangrid.ingestion.consistency import InputStatistics
 from oceangrid.ingestion.grids import GridInputs
 from oceangrid.ingestion.normalisation import validate_sources
@@ -328,10 +329,12 @@ def test_reads_of_15_arcsecond_globe_are_bounded():
     reference = LazyGrid(spec, ComputedValues(read_window), "globe.nc")
     lon, lat = np.random.default_rng(0).uniform(-55, 55, (2, 50_000))
     probe = pd.DataFrame(
-        {"lon": 3 * lon, "lat": lat, "value": -4000.0, "cruise": "a", "track": "a"}
+        {"lon": 3 * lon, "lat": lat, "value": -4000.0, "cruise": "a", "is_forced": False}
     )
     with pytest.raises(og.InputError, match="Greenland"):  # the last check that reads
-        validate_inputs(GridInputs(BATHYMETRY, spec, {"reference": reference}, 0), probe, None, ())
+        consistency.validate_inputs(
+            GridInputs(BATHYMETRY, spec, {"reference": reference}, 0), probe, None
+        )
     assert max(window_sizes) < 600**2
     assert sum(window_sizes) < 0.005 * spec.window.size
 

@@ -53,4 +53,5 @@ def test_land_heights_are_not_taken_for_depths():
     points = screen_tables(
         [make_raster("a", evaluate_land)], reference=make_local_grid(evaluate_land)
     )
-    assert set(points.flag) == {"impossible value"}
+    assert set(points.flag) == {""}
+    assert (points.value > 300).all()

@@ -74,13 +74,13 @@ def _read_first_lines(path: StoragePath, encoding: str | None) -> tuple[list[str
             f"{path} is binary, and not in a format that oceangrid reads. If it is text in UTF-16 "
             'or another encoding than UTF-8, set its `encoding`, as in encoding = "utf-16".'
         )
-    batches = iterate_line_batches(path, encoding, batch_characters=_SAMPLE_CHARACTERS)
-    lines = next(batches, (1, []))[1]
+    batches = (b.lines for b in iterate_line_batches(path, encoding, None, _SAMPLE_CHARACTERS))
+    lines = next(batches, [])
     start = 0
     if next((line for line in lines if line.strip()), "").lstrip('" ').startswith("/*"):
         block_end = re.compile(r'\*/["\s,;]*$')
         for _ in range(_MAX_COMMENT_BLOCK_BATCHES):
-            lines += next(batches, (1, []))[1]
+            lines += next(batches, [])
             start = next((n for n, line in enumerate(lines, 1) if block_end.search(line)), 0)
             if start:
                 break

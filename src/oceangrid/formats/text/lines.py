@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import IO
 
 from oceangrid.errors import InputError
@@ -16,13 +17,33 @@ BATCH_CHARACTERS = 16_000_000
 _OPEN_QUOTE = re.compile(r'(?:^|[,;|\t ])"(?:[^"]|"")*\Z')
 
 
+class LineBatch:
+    """Whole lines as one `text`, of which the first has the number `start`."""
+
+    def __init__(self, path: StoragePath, start: int, text: str) -> None:
+        self.path = path
+        self.start = start
+        self.text = text
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines, with their ends. Raises InputError if one is too long."""
+        lines = io.StringIO(self.text).readlines()
+        if len(longest := max(lines, key=len)) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{self.path}, line {self.start + lines.index(longest)}: longer than "
+                f"{MAX_LINE_CHARACTERS:,} characters, so this is not a table."
+            )
+        return lines
+
+
 def iterate_line_batches(
     path: StoragePath,
     encoding: str | None,
     split: FileSplit | None = None,
     batch_characters: int | None = None,
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield the number of each batch's first line, and its lines.
+) -> Iterator[LineBatch]:
+    """Yield the lines of a file or of its `split`, a bounded number at a time.
 
     A record with quoted line breaks is joined into its first line, and its other lines are left
     blank, so that line numbers hold.
@@ -31,16 +52,12 @@ def iterate_line_batches(
     with path.translate_read_errors(), open_text(_open_split(path, split), encoding) as stream:
         while text := stream.read(batch_characters or BATCH_CHARACTERS):
             text += stream.readline(MAX_LINE_CHARACTERS + 1)
-            lines = io.StringIO(text).readlines()
-            if len(longest := max(lines, key=len)) > MAX_LINE_CHARACTERS:
-                raise InputError(
-                    f"{path}, line {first_number + lines.index(longest)}: longer than "
-                    f"{MAX_LINE_CHARACTERS:,} characters, so this is not a table."
-                )
+            batch = LineBatch(path, first_number, text)
+            first_number += text.count("\n")
             if '"' in text:
-                _join_quoted_lines(lines, stream)
-            yield first_number, lines
-            first_number += len(lines)
+                _join_quoted_lines(batch.lines, stream)
+                first_number = batch.start + len(batch.lines)
+            yield batch
 
 
 def _join_quoted_lines(lines: list[str], stream: IO[str]) -> None:

@@ -14,7 +14,7 @@ from oceangrid.formats.decoding import decode_bytes, validate_decoded
 from oceangrid.formats.splits import FileSplit
 from oceangrid.formats.text import fields
 from oceangrid.formats.text.header import Header
-from oceangrid.formats.text.lines import iterate_line_batches
+from oceangrid.formats.text.lines import LineBatch, iterate_line_batches
 from oceangrid.numerics.jit import Array
 from oceangrid.progress import log
 from oceangrid.storage.path import StoragePath
@@ -97,7 +97,13 @@ class TextTable:
             segment_headers[split.skipped_count] = decode_bytes(
                 split.segment_header[1:], self.encoding
             )
-        for start, lines in iterate_line_batches(self.path, self.encoding, split):
+        for batch in iterate_line_batches(self.path, self.encoding, split):
+            start = batch.start
+            if (frame := self._parse_plain_batch(batch, id_columns)) is not None:
+                last_row = "\n"
+                yield RowBatch(frame, segment_headers)
+                continue
+            lines = batch.lines
             special = [
                 index
                 for index, line in enumerate(lines)
@@ -118,6 +124,24 @@ class TextTable:
         is_short = len(fields.split_fields(last_row, self.separator)) < self.width
         if is_short and not last_row.endswith("\n"):
             raise InputError(f"{self.path} is cut off: its last line is {last_row[:80]!r}.")
+
+    def _parse_plain_batch(
+        self, batch: LineBatch, id_columns: Collection[int]
+    ) -> pd.DataFrame | None:
+        """Parse a batch whose every line is a row of plain numbers; None for any other batch."""
+        header_count = max(self.first_line - batch.start, 0)
+        *header, data = batch.text.encode().split(b"\n", header_count)
+        # A longer header may contain a row with a comment marker, or a segment's name.
+        has_simple_header = not header or (
+            self.header and self.header.line_number == len(header) == 1
+        )
+        if not (has_simple_header and data.endswith(b"\n")):
+            return None
+        if data.translate(None, b"0123456789+-.eE\n" + self.separator.encode()):
+            return None
+        line_numbers = pd.RangeIndex(data.count(b"\n")) + batch.start + header_count
+        frame = self._read_rows(data, line_numbers, id_columns)
+        return frame if frame is not None and frame[0].notna().all() else None
 
     def _find_special_rows(self, lines: list[str], special: list[int], start: int) -> set[int]:
         """Return those of the `special` indices whose lines are data, despite their first field."""
@@ -150,12 +174,13 @@ class TextTable:
             rows |= {index for index, name in marked.items() if name[1:].strip() not in plain_ids}
         return rows
 
-    def _parse_rows(
-        self, rows: list[str], line_numbers: pd.Index, id_columns: Collection[int]
-    ) -> pd.DataFrame:
+    def _read_rows(
+        self, data: bytes, line_numbers: pd.Index, id_columns: Collection[int]
+    ) -> pd.DataFrame | None:
+        """Parse one row for each of `line_numbers`; None unless all have the table's width."""
         try:
             frame = pd.read_csv(
-                io.StringIO("".join(rows).replace("−", "-")),
+                io.BytesIO(data),
                 sep=r"\s+" if self.separator == " " else self.separator,
                 header=None,
                 names=range(self.width + 1),
@@ -166,12 +191,19 @@ class TextTable:
                 low_memory=False,
                 dtype=dict.fromkeys(id_columns, str),
             )
-            if len(frame) == len(rows) and frame[self.width].isna().all():
-                frame.index = line_numbers
-                if self.separator != " " or frame[self.width - 1].notna().all():
-                    return frame.astype(dict.fromkeys(id_columns, "category"))
         except pd.errors.ParserError:
-            pass
+            return None
+        is_complete = self.separator != " " or frame[self.width - 1].notna().all()
+        if len(frame) != len(line_numbers) or frame[self.width].notna().any() or not is_complete:
+            return None
+        return frame.set_axis(line_numbers).astype(dict.fromkeys(id_columns, "category"))
+
+    def _parse_rows(
+        self, rows: list[str], line_numbers: pd.Index, id_columns: Collection[int]
+    ) -> pd.DataFrame:
+        data = "".join(rows).replace("−", "-").encode()
+        if (frame := self._read_rows(data, line_numbers, id_columns)) is not None:
+            return frame
         for number, row in zip(line_numbers, rows, strict=True):
             count = len(fields.split_fields(row, self.separator))
             if count > self.width or (self.separator == " " and count < self.width):

@@ -177,11 +177,11 @@ def find_sentinels(values: Array, is_signed: bool) -> list[float]:
     any repeated value that alone has its sign.
     """
     sentinels = []
-    large = values[abs(values) >= 999]
-    candidates = np.unique(large[np.isin(large, _SENTINELS)])
+    low, high = (extreme.reduce(values, initial=np.nan) for extreme in (np.fmin, np.fmax))
+    candidates = [s for s in sorted(_SENTINELS) if low <= s <= high and (values == s).any()]
     others = values[~np.isin(values, candidates) & ~np.isnan(values)] if len(candidates) else values
     for candidate in candidates:
-        count = int(np.count_nonzero(large == candidate))
+        count = int(np.count_nonzero(values == candidate))
         neighbours = others[abs(others - candidate) < _NEIGHBOURHOOD_FRACTION * abs(candidate)]
         if len(neighbours):
             is_sentinel = bool(count > 3 * np.unique_counts(neighbours).counts.max())

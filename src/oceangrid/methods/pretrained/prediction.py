@@ -1,12 +1,13 @@
 """Apply a prior to any window of an output grid."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from oceangrid.grid.chunk_cache import MemoryCache
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.water_level import read_water_level
@@ -38,6 +39,8 @@ from oceangrid.tracks.points import PointSource
 
 _TAP_HALO = 4  # lattice cells that interpolation reads
 _MAX_NETWORK_SIDE = 640  # lattice cells in one evaluation, which bounds its memory
+_MAX_SHARED_CELL_RATIO = 0.05  # below it, a tile is far smaller than the network's halo
+_SHARED_SIDE = 64  # lattice cells
 _MIN_SUMMARY_COVERAGE = 0.04  # of a lattice cell, by the soundings in one `SurveyMisfits` cell
 # The 95% half-width of the relief within a lattice cell, over the network's roughness, and the
 # power of the cell size that its variance grows with. Both are those of von Kármán abyssal hills.
@@ -98,6 +101,7 @@ class PriorPredictor:
     water_level: LazyGrid | None
     misfits: PointSource[SurveyMisfits]
     evidence: LazyGrid
+    _cache: MemoryCache = field(default_factory=lambda: MemoryCache(2**24), init=False)
 
     @cached_property
     def level(self) -> int:
@@ -203,6 +207,14 @@ class PriorPredictor:
         columns = (window.columns - domain.column_start).clip(0, domain.shape[1] - 1)
         return results[:, rows[:, None], columns]
 
+    def _assemble_lattice(self, lattice: Lattice, window: Window) -> Array:
+        """Evaluate an aligned `window` in blocks, which the tiles of a fine output share."""
+        results = np.empty((_SMOOTH + 1, *window.shape), np.float32)
+        for block in window.split(_SHARED_SIDE, _SHARED_SIDE):
+            evaluate = partial(self._evaluate_lattice, lattice, block)
+            results[:, *block.get_slices_in(window)] = self._cache.load((lattice, block), evaluate)
+        return results
+
     def evaluate(self, window: Window) -> PriorTile:
         """Evaluate the network for a window of the output grid, and for any part of it."""
         lon, lat = self.spec.get_coordinates(window)
@@ -217,7 +229,11 @@ class PriorPredictor:
                 lattice = Lattice(self.level, zone)
                 cells = lattice.find_window(lon[[0, -1]] + half_cell, lat[run[[0, -1]]] + half_cell)
                 cells = cells.pad(_TAP_HALO, _TAP_HALO)
-                fields = self._evaluate_lattice(lattice, cells)
+                if self._cell_ratio < _MAX_SHARED_CELL_RATIO:
+                    cells = cells.align(_SHARED_SIDE)
+                    fields = self._assemble_lattice(lattice, cells)
+                else:
+                    fields = self._evaluate_lattice(lattice, cells)
                 zones.append(_Zone(lattice, cells, fields, window.row_start + run[0], weights[run]))
         return PriorTile(self, zones)
 
@@ -248,14 +264,14 @@ class PriorTile:
     predictor: PriorPredictor
     zones: list[_Zone]
 
-    def _resample(self, field: int, window: Window, method: str) -> Array:
+    def _resample(self, index: int, window: Window, method: str) -> Array:
         """Interpolate a field to a window of the output, and blend the zones."""
         values = np.zeros(window.shape, np.float32)
         for lattice, cells, fields, first_row, weights in self.zones:
             rows = replace(window, row_start=first_row, row_stop=first_row + len(weights))
             if (part := window.intersect(rows)).shape[0] <= 0:
                 continue
-            source = LazyGrid.from_window(lattice.spec, cells, fields[field])
+            source = LazyGrid.from_window(lattice.spec, cells, fields[index])
             resampled = source.resample(self.predictor.spec, part, method)
             if len(self.zones) == 1:
                 return resampled
@@ -266,8 +282,8 @@ class PriorTile:
     def read_correction(self, window: Window, uses_survey: bool = True) -> Array:
         """Return what to add to the reference, in m."""
         predictor = self.predictor
-        field = _SURVEY_CORRECTION if uses_survey else _CORRECTION
-        correction = self._resample(field, window, "cubic")
+        index = _SURVEY_CORRECTION if uses_survey else _CORRECTION
+        correction = self._resample(index, window, "cubic")
         if predictor.codes and predictor.spec.lat.step < FINEST_SPACING / 2:
             detail = predictor.reference.resample(predictor.spec, window)
             detail -= self._resample(_SMOOTH, window, "cubic")

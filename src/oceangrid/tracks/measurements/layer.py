@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from oceangrid.grid.cells import MeasuredCells
-from oceangrid.grid.spec import GridSpec, round_to_index
+from oceangrid.grid.spec import GridSpec
 from oceangrid.grid.window import Window
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.tracks.measurements.records import REFERENCE_SOURCE_ID, SourceRecords
@@ -74,53 +74,36 @@ class MeasurementLayer:
     def _combine_sources(
         self, records: SourceRecords, reference_cells: MeasuredCells | None, window: Window
     ) -> MeasuredCells:
-        rows, columns = records.to_window_indices(self.spec, window)
-        row_index = round_to_index(rows)
-        column_index = round_to_index(columns)
-        height, width = window.shape
-        is_line = np.isinf(records.spacing_km)
-        weight = 1 / (
-            records.variance + is_line * (_LINE_REPRESENTATION_ERROR * records.value) ** 2
+        keys, *offsets = _locate_records(
+            *records.to_window_indices(self.spec, window), window.shape
         )
-        offsets = [rows - row_index, columns - column_index]
-        table = np.column_stack(
-            [*offsets, records.value, records.variance, records.scatter, weight]
-        )
+        line_error = np.isinf(records.spacing_km) * np.float32(_LINE_REPRESENTATION_ERROR)
+        weight = 1 / (records.variance + (line_error * records.value) ** 2)
+        columns = [*offsets, records.value, records.variance, records.scatter, weight]
         # A survey that supersedes the reference ranks between its priority and the next.
-        rank = 2 * records.priority.astype(np.int64)
+        rank = 2 * records.priority
         if self.reference:
             rank += self.reference.is_superseded_by(records, self.spec) & (rank == 0)
-        labels = np.column_stack([rank, records.count, records.source_id]).astype(np.int64)
-        is_inside = (row_index >= 0) & (row_index < height)
-        is_inside &= (column_index >= 0) & (column_index < width)
-        keys = (row_index * width + column_index)[is_inside]
-        table = table[is_inside]
-        labels = labels[is_inside]
-
+        table = np.array(columns, np.float32)
+        labels = np.array([rank, records.count, records.source_id], np.int64)
         parts = []
         if reference_cells:
             reference_keys = reference_cells.get_flat_indices(window)
-            has_record = np.zeros(window.size, bool)
+            has_record = np.zeros(window.size + 1, bool)
             has_record[keys] = True
             is_shared = has_record[reference_keys]
             parts.append(reference_cells[~is_shared])
             reference_table, reference_labels = _tabulate_reference(reference_cells[is_shared])
             keys = np.r_[keys, reference_keys[is_shared]]
-            table = np.concatenate([table, reference_table])
-            labels = np.concatenate([labels, reference_labels])
-
-        order = np.argsort(keys, kind="stable")
-        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        combined = np.empty((_WEIGHT, len(starts)), np.float32)
-        combined_labels = np.empty((2, len(starts)), np.uint32)
-        _combine_groups(table, labels, order, np.r_[starts, len(keys)], combined, combined_labels)
-        row, column = np.divmod(keys[order[starts]], width)
-        cells = MeasuredCells(
-            (row + window.row_start).astype(np.int32),
-            (column + window.column_start).astype(np.int32),
-            *combined,
-            *combined_labels,
-        )
+            table = np.hstack([table, reference_table])
+            labels = np.hstack([labels, reference_labels])
+        order, bounds, (row, column) = _sort_by_cell(keys, window.shape)
+        combined = np.empty((_WEIGHT, len(row)), np.float32)
+        combined_labels = np.empty((2, len(row)), np.uint32)
+        _combine_groups(table.T, labels.T, order, bounds, combined, combined_labels)
+        row += window.row_start
+        column += window.column_start
+        cells = MeasuredCells(row, column, *combined, *combined_labels)
         return MeasuredCells.merge([cells, *parts]) if parts else cells
 
     def _read_in_parts(self, window: Window) -> MeasuredCells:
@@ -143,11 +126,11 @@ class MeasurementLayer:
 
 
 def _tabulate_reference(cells: MeasuredCells) -> tuple[Array, Array]:
-    """Return the `table` and the `labels` of `_combine_groups` for a reference's cells."""
+    """Return the transposed `table` and `labels` of `_combine_groups` for a reference's cells."""
     weight = 1 / (cells.variance + cells.scatter)
     columns = [cells.row_offset, cells.column_offset, cells.value, cells.variance, cells.scatter]
     labels = [np.zeros(len(cells), np.int64), cells.count, cells.source_id]
-    return np.column_stack([*columns, weight]), np.column_stack(labels)
+    return np.array([*columns, weight], np.float32), np.array(labels)
 
 
 @dataclass(eq=False)
@@ -166,6 +149,53 @@ class CachedCellReader:
                 return cells.select_in_window(window)
         self._cached = window, self.layer.read(window)
         return self._cached[1]
+
+
+@jit_kernel
+def _locate_records(rows: Array, columns: Array, shape: tuple[int, int]) -> tuple[Array, ...]:
+    """Convert fractional indices to flat ones (-1 outside `shape`), and row and column offsets."""
+    keys = np.empty(len(rows), np.int64)
+    offsets = np.empty((2, len(rows)), np.float32)
+    for record in range(len(rows)):
+        row = np.floor(rows[record] + 0.500001)
+        column = np.floor(columns[record] + 0.500001)
+        is_inside = 0 <= row < shape[0] and 0 <= column < shape[1]
+        keys[record] = row * shape[1] + column if is_inside else -1
+        offsets[0, record] = rows[record] - row
+        offsets[1, record] = columns[record] - column
+    return keys, offsets[0], offsets[1]
+
+
+@jit_kernel
+def _sort_by_cell(keys: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """Sort the flat indices `keys` that are not negative, with a stable counting sort.
+
+    Return the order, the bounds of each occupied cell in it, and the (2, cell_count) cells.
+    """
+    cursors = np.zeros(shape[0] * shape[1], np.int32)
+    cell_count = 0
+    for key in keys:
+        if key >= 0:
+            cell_count += cursors[key] == 0
+            cursors[key] += 1
+    bounds = np.zeros(cell_count + 1, np.int32)
+    cells = np.empty((2, cell_count), np.int32)
+    cell = 0
+    for row in range(shape[0]):
+        for column in range(shape[1]):
+            count = cursors[row * shape[1] + column]
+            if count > 0:
+                cursors[row * shape[1] + column] = bounds[cell]
+                bounds[cell + 1] = bounds[cell] + count
+                cells[0, cell] = row
+                cells[1, cell] = column
+                cell += 1
+    order = np.empty(bounds[-1], np.int32)
+    for record, key in enumerate(keys):
+        if key >= 0:
+            order[cursors[key]] = record
+            cursors[key] += 1
+    return order, bounds, cells
 
 
 @jit_kernel
@@ -189,8 +219,15 @@ def _combine_groups(
     out_labels : (2, cell_count) array
         Receives the count, and the id of the source with the most weight.
     """
-    weights = np.empty(len(order))
+    weights = np.empty(len(table))
     for cell in range(len(bounds) - 1):
+        if bounds[cell + 1] - bounds[cell] == 1:
+            record = order[bounds[cell]]
+            for column in range(_WEIGHT):
+                out[column, cell] = table[record, column]
+            out_labels[0, cell] = labels[record, 1]
+            out_labels[1, cell] = labels[record, 2]
+            continue
         members = order[bounds[cell] : bounds[cell + 1]]
         top_rank = labels[members[0], 0]
         for record in members:

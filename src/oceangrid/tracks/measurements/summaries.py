@@ -12,7 +12,7 @@ import pandas as pd
 
 from oceangrid.grid.spec import GridSpec, round_to_index
 from oceangrid.grid.working_grid import build_working_spec
-from oceangrid.numerics.jit import Array
+from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.tracks.measurements.records import SourceRecords
 from oceangrid.tracks.points import PointColumns
 
@@ -35,14 +35,23 @@ class CellSummaries(PointColumns):
         return replace(self[np.flatnonzero(is_first)], digest=digest)
 
 
+@jit_kernel
+def _update_digests(digests: Array, words: Array) -> None:
+    """Mix each of the uint64 `words` into its digest, with the finalizer of SplitMix64."""
+    for index in range(len(digests)):
+        digest = digests[index] ^ words[index]
+        digest = (digest ^ (digest >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        digest = (digest ^ (digest >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        digests[index] = digest ^ (digest >> np.uint64(31))
+
+
 def summarise_records(spec: GridSpec, records: SourceRecords) -> CellSummaries:
     """Summarise records of the output grid `spec`; singly, unless its working grid is coarser."""
     if not len(records):
         return CellSummaries.concatenate([])
     digest = np.zeros(len(records), np.uint64)
     for column in records.columns:
-        digest ^= column.view(f"u{column.itemsize}")
-        digest = pd.util.hash_array(digest)
+        _update_digests(digest, column.view(f"u{column.itemsize}").astype(np.uint64))
     cell = digest.view(np.int64)
     if (working := build_working_spec(spec)) != spec:
         rows, columns = map(round_to_index, working.to_indices(records.lon, records.lat))
