@@ -95,8 +95,13 @@ POINT_SCHEMA = (
                 "One standard deviation, from the file or recipe; NaN where not given.",
                 is_optional=True),
     PointColumn("priority", "int64", "", Stage.READING,
-                "In a cell, the highest priority supersedes the others; 0 by default.",
+                "In a cell, the highest priority supersedes the others; 0 by default, and -1 for "
+                "an interpolated survey.",
                 is_optional=True),
+    PointColumn("file", "str", "", Stage.READING, "Path or URL of the file; empty for a table."),
+    PointColumn("row", "int64", "", Stage.READING,
+                "Index from 0 among the rows that `read_tracks` returns for the file; for a grid, "
+                "among all nodes, by ascending row and column."),
     PointColumn("track", "str", "", Stage.SELECTION,
                 "The cruise, or `cruise:n` for one of its continuous parts."),
     PointColumn("value", "float64", QUANTITY_UNIT, Stage.SELECTION,
@@ -106,7 +111,7 @@ POINT_SCHEMA = (
                 "Hash of the cruise's points and screening rules."),
     PointColumn("number", "int64", "", Stage.SELECTION,
                 "Index of the point within its cruise.", is_stored=False),
-    PointColumn("reference", "float64", QUANTITY_UNIT, Stage.SCREENING,
+    PointColumn("reference", "float32", QUANTITY_UNIT, Stage.SCREENING,
                 "The reference grid at the point; NaN without one."),
     PointColumn("water_level", "float64", "m", Stage.SCREENING,
                 "Surface elevation of the nearest water body, for soundings of a job with a lake.",

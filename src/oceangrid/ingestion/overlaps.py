@@ -10,8 +10,8 @@ from oceangrid.ingestion.screening.context import ScreeningContext
 from oceangrid.numerics.grouping import expand_ranges
 from oceangrid.numerics.jit import Array, jit_kernel
 from oceangrid.tracks.geometry import SITE_KM, TrackGeometry, index_tracks, select_shared_sites
-from oceangrid.tracks.neighbours import assign_cell_ids, compute_plane_weights
-from oceangrid.tracks.noise import MIN_INTERPOLATED_GROWTH, compute_jitter, compute_surface_noise
+from oceangrid.tracks.neighbours import assign_cell_ids, compute_surface_weights
+from oceangrid.tracks.noise import compute_jitter, compute_surface_noise, is_interpolated
 from oceangrid.tracks.sampling import get_cell_km, sample_circle
 
 REFERENCE_CODE = -1  # in place of a track's
@@ -153,7 +153,7 @@ def _project_onto_swaths(
             continue
         xyz = shared.xyz[points]
         distance_km, neighbours = swath.cells.find_nearest(xyz, _PLANE_NEIGHBOUR_COUNT)
-        weights = compute_plane_weights(swath.xyz[neighbours] - xyz[:, None])
+        weights = compute_surface_weights(swath.xyz[neighbours] - xyz[:, None])
         rows = swath.rows[neighbours]
         is_covered = (distance_km[:, 0] < 1.5 * spacings_km[rows[:, 0]]) & ((weights**2).sum(1) < 1)
         surface = (weights * context.value[rows]).sum(1)
@@ -164,6 +164,9 @@ def _project_onto_swaths(
         context.compute_std(side, _compute_swath_noise(context, side))
         for side in (swath_rows, rows)
     )
+    growth, roughness = (
+        context.points.expand(n)[swath_rows] for n in ("scatter_growth", "roughness")
+    )
     columns = {
         "track": codes[swath_rows],
         "other": codes[rows],
@@ -172,7 +175,7 @@ def _project_onto_swaths(
         "tolerance": _compute_tolerance(context, rows, np.hypot(std, other_std), np.zeros(1)),
         "row": rows,
         "std": std,
-        "is_smooth": context.points.expand("scatter_growth")[swath_rows] > MIN_INTERPOLATED_GROWTH,
+        "is_smooth": is_interpolated(context.task, surface, growth, roughness),
     }
     return pd.DataFrame(columns)
 

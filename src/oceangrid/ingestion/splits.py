@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from oceangrid.formats.file_splits import find_file_splits
-from oceangrid.formats.grids.survey import SurveyGrid, is_survey_grid, open_survey_grid
+from oceangrid.formats.grids.survey import SurveyGrid, find_survey_dataset, open_survey_grid
 from oceangrid.formats.tracks.reader import TrackFile, read_track_file
 from oceangrid.grid.region import Region
 from oceangrid.grid.window import Window
@@ -59,7 +60,9 @@ def _read_window(grid: SurveyGrid, window: Window, name: str, task: Task) -> pd.
     return pd.DataFrame(columns, copy=False)
 
 
-def _split_raster(file: SourceFile, task: Task, region: Region) -> list[SourceSplit]:
+def _split_raster(
+    file: SourceFile, dataset: xr.Dataset, task: Task, region: Region
+) -> list[SourceSplit]:
     """List the windows that intersect `region`, or else one that shows where the raster lies."""
     grid = open_survey_grid(
         file.path,
@@ -69,6 +72,7 @@ def _split_raster(file: SourceFile, task: Task, region: Region) -> list[SourceSp
         crs=file.crs,
         encoding=file.encoding,
         uncertainty=file.uncertainty,
+        dataset=dataset,
     )
     windows = grid.list_windows(BATCH_BYTES // _NODE_BYTES)
     if len(windows) > 1:
@@ -83,8 +87,8 @@ def _split_raster(file: SourceFile, task: Task, region: Region) -> list[SourceSp
 
 def split_source(file: SourceFile, task: Task, region: Region) -> list[SourceSplit]:
     """Divide a file, if it is large and its format allows that."""
-    if is_survey_grid(file.path, file.encoding):
-        return _split_raster(file, task, region)
+    if (dataset := find_survey_dataset(file.path, file.encoding)) is not None:
+        return _split_raster(file, dataset, task, region)
     size = file.path.size
     # A Parquet file may hold far more rows than its size suggests. Its splits count them.
     is_parquet = file.path.name.lower().endswith((".parquet", ".pq"))

@@ -113,9 +113,12 @@ class CellIndex:
         return np.take_along_axis(distance_km, order, 1), np.take_along_axis(neighbours, order, 1)
 
 
-def compute_plane_weights(offsets: Array) -> Array:
-    """Weight neighbours at (query, neighbour, 3) `offsets` so as to evaluate their plane at 0."""
+def compute_surface_weights(offsets: Array, is_quadratic: bool = False) -> Array:
+    """Weight neighbours at (query, neighbour, 3) `offsets` to evaluate their surface at 0."""
     offsets = offsets / (abs(offsets).max(axis=(1, 2), keepdims=True, initial=0) + 1e-9)
-    design = np.concatenate([np.ones((*offsets.shape[:2], 1)), offsets], axis=-1)
-    ridge = np.diag([0, 1e-3, 1e-3, 1e-3])
+    terms = [np.ones((*offsets.shape[:2], 1)), offsets]
+    if is_quadratic:
+        terms += [offsets * offsets, offsets * np.roll(offsets, 1, axis=-1)]
+    design = np.concatenate(terms, axis=-1)
+    ridge = np.diag(np.r_[0, np.full(design.shape[-1] - 1, 1e-3)])
     return np.linalg.solve(design.mT @ design + ridge, design.mT)[:, 0]

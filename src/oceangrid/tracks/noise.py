@@ -1,5 +1,6 @@
 """Estimation of the standard error of each track's measurements."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from oceangrid.numerics.jit import Array
 from oceangrid.tasks import BATHYMETRY, GRAVITY, Task
 from oceangrid.tracks.crossovers import Crossovers
 from oceangrid.tracks.geometry import TrackGeometry, index_tracks
-from oceangrid.tracks.neighbours import compute_plane_weights
+from oceangrid.tracks.neighbours import compute_surface_weights
 
 PRIOR_STD_METRES = 0.5
 PRIOR_STD_DEPTH_FRACTION = 0.004
@@ -31,7 +32,7 @@ _MAX_PLANE_RESIDUAL_RATIO = 8.0  # to the 80th percentile; a larger residual is 
 # White noise is the same about planes of both radii. Real relief grows about as the radius does,
 # and the curvature of an interpolated surface as its square.
 _MIN_ROUGH_GROWTH = 1.4
-MIN_INTERPOLATED_GROWTH = 2.5
+_MIN_INTERPOLATED_GROWTH = 2.5
 
 
 class SurfaceStatistics(NamedTuple):
@@ -45,11 +46,14 @@ class SurfaceStatistics(NamedTuple):
         Standard deviation about planes through the nearest neighbours, in m or mGal.
     scatter_growth : float
         The factor by which it grows, apart from rounding, if the neighbours are twice as far.
+    roughness : float
+        Standard deviation about quadratic surfaces, apart from rounding, in m or mGal.
     """
 
     spacing_km: float = np.nan
     scatter: float = np.nan
     scatter_growth: float = np.nan
+    roughness: float = np.nan
 
 
 def compute_prior_std(task: Task, values: Array) -> Array:
@@ -77,6 +81,12 @@ def compute_surface_noise(
         noise, _MAX_ROUGH_SWATH_FRACTION * prior, out=noise, where=growth > _MIN_ROUGH_GROWTH
     )
     return _limit_noise(task, values, noise, prior)
+
+
+def is_interpolated(task: Task, values: Array, growth: Array, roughness: Array) -> Array:
+    """Mask the `values` whose `SurfaceStatistics` show less noise than any instrument has."""
+    floor = _MIN_SURFACE_NOISE_FRACTION * compute_prior_std(task, values)
+    return (growth > _MIN_INTERPOLATED_GROWTH) & (roughness < floor)
 
 
 def estimate_line_noise(
@@ -131,20 +141,25 @@ def measure_surface(track: TrackGeometry, values: Array) -> SurfaceStatistics:
     distance_km, neighbours = patches.cells.find_neighbours(probes, _OUTER_NEIGHBOUR_COUNT)
     spacing_km = float(np.median(distance_km[:, 11]) * np.sqrt(np.pi / 12))
     inner, outer = (
-        _compute_plane_scatter(xyz, values, probes, ring)
+        _compute_scatter(xyz, values, probes, ring)
         for ring in np.split(neighbours, [_INNER_NEIGHBOUR_COUNT], axis=1)
     )
+    quadratic = _compute_scatter(xyz, values, probes, neighbours[:, :12], is_quadratic=True)
     rounding_variance = (values % 1 == 0).all() / 12
-    inner_excess, outer_excess = (max(std**2 - rounding_variance, 0) for std in (inner, outer))
+    inner_excess, outer_excess, roughness = (
+        math.sqrt(max(std**2 - rounding_variance, 0)) for std in (inner, outer, quadratic)
+    )
     is_planar = outer < 1e-6 * abs(values).mean()  # the precision of float32
-    growth = np.inf if is_planar or not inner_excess else np.sqrt(outer_excess / inner_excess)
+    growth = np.inf if is_planar or not inner_excess else outer_excess / inner_excess
     is_dense = 0 < np.median(distance_km[:, 3]) < _MAX_JITTER_STEP_KM
-    return SurfaceStatistics(spacing_km, inner if is_dense else np.nan, float(growth))
+    return SurfaceStatistics(spacing_km, inner if is_dense else np.nan, growth, roughness)
 
 
-def _compute_plane_scatter(xyz: Array, values: Array, probes: Array, neighbours: Array) -> float:
-    """Compute the scatter of the `probes` about planes fitted to their `neighbours`."""
-    weights = compute_plane_weights(xyz[neighbours] - xyz[probes, None])
+def _compute_scatter(
+    xyz: Array, values: Array, probes: Array, neighbours: Array, is_quadratic: bool = False
+) -> float:
+    """Compute the scatter of the `probes` about surfaces fitted to their `neighbours`."""
+    weights = compute_surface_weights(xyz[neighbours] - xyz[probes, None], is_quadratic)
     residuals = values[probes] - (weights * values[neighbours]).sum(1)
     magnitudes = abs(residuals) / np.sqrt(1 + (weights**2).sum(1))
     magnitudes = magnitudes[magnitudes <= _MAX_PLANE_RESIDUAL_RATIO * np.quantile(magnitudes, 0.8)]

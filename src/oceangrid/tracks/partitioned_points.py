@@ -13,7 +13,7 @@ from oceangrid.parallel.executor import Executor
 from oceangrid.storage.partitions import Partition
 from oceangrid.tracks.points import PointColumns, PointSource
 
-_MAX_CACHE_BYTES = 400_000_000  # for one source, in each worker process
+_MAX_CACHE_BYTES = 160_000_000  # for one source, in each worker process
 
 
 def _load_mapped[Points, Mapped](

@@ -10,7 +10,9 @@ from distributed import Client
 
 from oceangrid.config.recipe import RecipeLike, load_recipe
 from oceangrid.errors import OutputError
+from oceangrid.ingestion.partitions import MAX_PARTITION_POINTS
 from oceangrid.parallel import cluster
+from oceangrid.parallel.allocator import release_free_memory
 from oceangrid.progress import log, show_progress
 from oceangrid.report.html import render_summary_card
 from oceangrid.report.text import describe_plan, describe_run
@@ -168,6 +170,8 @@ def _build_version(plan: JobPlan, client: Client, job_size: dict[str, int]) -> V
             state = RunState(plan, version, inputs, workspace, scratch_directory, job_size)
             for stage in STAGES:
                 stage(state)
+                if job_size["points"] > MAX_PARTITION_POINTS:
+                    release_free_memory()
     except BaseException:
         with suppress(Exception):  # the first error is the one to report
             if not version.fitted.exists():  # otherwise the next run resumes from it

@@ -13,7 +13,7 @@ from format_files import UTM_19N, write_file, write_raster
 from support import make_grid
 
 import oceangrid as og
-from oceangrid.formats.grids.survey import is_survey_grid, open_survey_grid
+from oceangrid.formats.grids.survey import find_survey_dataset, open_survey_grid
 from oceangrid.formats.tracks.reader import find_track_files
 from oceangrid.storage.path import StoragePath
 
@@ -48,7 +48,6 @@ def test_bag_nodes_have_exact_positions_and_their_uncertainty_layer(tmp_path):
     np.testing.assert_array_equal(nodes.value, ELEVATION[rows, columns])
     np.testing.assert_array_equal(nodes.uncertainty, [np.nan, *DEVIATION[rows, columns][1:]])
     assert nodes.dtypes.astype(str).tolist() == ["float64", "float64", "float32", "float32"]
-    assert survey.node_spacing_km == pytest.approx(0.02, rel=0.01)
     assert set(read_all_nodes(open_survey(path, uncertainty=2)).uncertainty) == {2}
 
 
@@ -101,7 +100,7 @@ def test_survey_without_crs_is_refused_until_one_is_given(tmp_path):
     assert open_survey(path, crs=UTM_19N).region.west == pytest.approx(-70.2, abs=0.01)
 
 
-def test_is_survey_grid_separates_rasters_from_point_tables(tmp_path):
+def test_find_survey_dataset_separates_rasters_from_point_tables(tmp_path):
     grid = make_grid(np.add, [1, 2], [1, 2])
     grid.to_netcdf(tmp_path / "a.nc")
     grid.to_netcdf(tmp_path / "classic.nc", format="NETCDF3_CLASSIC")
@@ -118,7 +117,7 @@ def test_is_survey_grid_separates_rasters_from_point_tables(tmp_path):
     write_file(tmp_path / "empty.txt", "")
     files = find_track_files(StoragePath.from_path(tmp_path))
     assert {file.name for file in files} == {path.name for path in tmp_path.iterdir()}
-    assert {file.name for file in files if is_survey_grid(file)} == rasters
+    assert {file.name for file in files if find_survey_dataset(file) is not None} == rasters
     for name in rasters:
         survey = pickle.loads(pickle.dumps(open_survey(tmp_path / name)))
         assert len(read_all_nodes(survey)) == (34 if name == "a.tif" else 4)

@@ -69,8 +69,6 @@ class SurveyGrid:
         The file's path, without secrets.
     region : Region
         Bounding box of the cells, in degrees.
-    node_spacing_km : float
-        Median side of a square with a cell's area, in km.
     grid : NativeGrid
         Values in m or mGal.
     uncertainty : WindowedValues or float
@@ -79,7 +77,6 @@ class SurveyGrid:
 
     name: str
     region: Region
-    node_spacing_km: float
     grid: NativeGrid
     uncertainty: WindowedValues | float
 
@@ -110,27 +107,37 @@ class SurveyGrid:
         return SurveyNodes(lon, lat, values[rows, columns], uncertainty, index)
 
 
-def is_survey_grid(path: StoragePath, encoding: str | None = None) -> bool:
-    """Return whether `path` is a raster, or an archive of one, and not a table of points.
+def find_survey_dataset(path: StoragePath, encoding: str | None = None) -> xr.Dataset | None:
+    """Open `path` if it is a raster, or an archive of one, and not a table of points.
 
-    An unreadable file gives False, and the track reader then reports the cause.
+    A file whose format is not recognised gives None, and the track reader then reports the cause.
     """
     try:
         with path.translate_read_errors():
             if reader.is_grid_directory(path):
-                return any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-            member = next(iterate_members(path, reader.has_grid_suffix, _HEAD_BYTES), None)
-            if member is None or not (head := member.read_head()):
-                return False
-            if not head.startswith(HDF5_SIGNATURE):  # detection needs the whole of an HDF5 file
-                grid_format = find_grid_format(GridFile(member, head, encoding))
-                if grid_format is GRID_FORMATS[-1]:
-                    return False
-                if not grid_format.can_hold_points:
-                    return True
-            return _has_gridded_variable(reader.open_dataset(path, encoding))
+                if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+                    return None
+            elif (is_raster := _is_raster_format(path, encoding)) is None:
+                dataset = reader.open_dataset(path, encoding)
+                return dataset if _has_gridded_variable(dataset) else None
+            elif not is_raster:
+                return None
     except InputError:
+        return None
+    return reader.open_dataset(path, encoding)
+
+
+def _is_raster_format(path: StoragePath, encoding: str | None) -> bool | None:
+    """Return whether the first bytes are a raster's; None if the format may contain points too."""
+    member = next(iterate_members(path, reader.has_grid_suffix, _HEAD_BYTES), None)
+    if member is None or not (head := member.read_head()):
         return False
+    if head.startswith(HDF5_SIGNATURE):  # detection needs the whole of an HDF5 file
+        return None
+    grid_format = find_grid_format(GridFile(member, head, encoding))
+    if grid_format is GRID_FORMATS[-1]:
+        return False
+    return None if grid_format.can_hold_points else True
 
 
 def _has_gridded_variable(dataset: xr.Dataset) -> bool:
@@ -149,6 +156,7 @@ def open_survey_grid(
     crs: str | None = None,
     encoding: str | None = None,
     uncertainty: float | str | None = None,
+    dataset: xr.Dataset | None = None,
 ) -> SurveyGrid:
     """Open a gridded survey lazily.
 
@@ -167,6 +175,8 @@ def open_survey_grid(
     uncertainty : float or str, optional
         One standard deviation in m or mGal, or the variable or band that holds it. The default
         is the uncertainty layer of a BAG or S-102 file, and unknown otherwise.
+    dataset : xarray.Dataset, optional
+        The file, if it is open already.
 
     Returns
     -------
@@ -174,7 +184,7 @@ def open_survey_grid(
     """
     if quantity not in _USUAL_VARIABLES:
         raise ParameterError(f"Invalid quantity={quantity!r}: expected 'elevation' or 'gravity'.")
-    dataset = reader.open_dataset(path, encoding)
+    dataset = reader.open_dataset(path, encoding) if dataset is None else dataset
     if uncertainty is None:
         uncertainty = dataset.attrs.get(UNCERTAINTY_VARIABLE_KEY)
     else:
@@ -196,9 +206,8 @@ def open_survey_grid(
         layer_units = layer_grid.units if has_own_unit else grid.units
         layer_grid = replace(layer_grid, units=layer_units, positive_down=False)
         deviations = _convert_units(layer_grid, quantity).values
-    spacing_km = float(np.median(np.sqrt(grid.measure_spacings()[1].prod(axis=0))))
     converted = _convert_units(grid, quantity)
-    return SurveyGrid(grid.name, grid.compute_region(), spacing_km, converted, deviations)
+    return SurveyGrid(grid.name, grid.compute_region(), converted, deviations)
 
 
 def _convert_units(grid: NativeGrid, quantity: str) -> NativeGrid:

@@ -15,7 +15,7 @@ from oceangrid.formats.archives import iterate_members, remove_compression_suffi
 from oceangrid.formats.columns import parse_column_selection
 from oceangrid.formats.crs import parse_crs
 from oceangrid.formats.decoding import parse_encoding
-from oceangrid.formats.grids.survey import is_survey_grid
+from oceangrid.formats.grids.survey import find_survey_dataset
 from oceangrid.formats.tracks.base import RawTracks, TrackFile
 from oceangrid.formats.tracks.frames import select_frame_columns
 from oceangrid.formats.tracks.registry import TRACK_FORMATS, find_track_format
@@ -192,7 +192,7 @@ def _read_member(file: TrackFile) -> RawTracks:
 
 
 def _validate_not_grid(file: TrackFile) -> None:
-    if is_survey_grid(file.path, file.encoding):
+    if find_survey_dataset(file.path, file.encoding) is not None:
         raise InputError(
             f"{file.path} is a grid, not a table of points. Open it with `read_grid`, or list "
             "it as a path of its own under [tracks]."

@@ -183,14 +183,17 @@ def validate_cruises(sample: InputSample) -> None:
     """Refuse a job in which over half of the cruises cannot be reconciled with the grids."""
     points = sample.points[~sample.points.is_forced]
     faults: dict[str, dict[str, _Diagnosis]] = defaultdict(dict)
-    cruise_count = 0
-    for cruise, rows in points.groupby("cruise", sort=False):
-        if len(rows) >= _MIN_POINT_COUNT:
-            cruise_count += 1
-            diagnosis = _CruiseSample(sample, rows, sample.cruise_extents_km[cruise]).diagnose()
-            if diagnosis:
-                faults[diagnosis.cause][cruise] = diagnosis
-    if 2 * sum(map(len, faults.values())) > cruise_count:
+    groups = [
+        item for item in points.groupby("cruise", sort=False) if len(item[1]) >= _MIN_POINT_COUNT
+    ]
+    cruise_count = len(groups)
+    valid_count = 0
+    for cruise, rows in groups:
+        if diagnosis := _CruiseSample(sample, rows, sample.cruise_extents_km[cruise]).diagnose():
+            faults[diagnosis.cause][cruise] = diagnosis
+        elif 2 * (valid_count := valid_count + 1) >= cruise_count:
+            return
+    if faults:
         diagnoses = max(faults.values(), key=len)
         first = next(iter(diagnoses.values()))
         raise InputError(

@@ -262,5 +262,6 @@ def build_residual_pyramid(
         if inputs.bounds and inputs.bounds.ocean_mask.water_level:
             levels = inputs.bounds.ocean_mask.water_level.resample(inputs.spec, bounds, "nearest")
             extras[2] += levels.take(cells.get_flat_indices(bounds))
+        del rows, columns
     np.maximum(extras[2], 0, out=extras[2])
     return observations.build_pyramid(models_residual, extras)
