@@ -16,7 +16,7 @@ import pandas as pd
 from harness import get_data_directory, run_shell
 
 import oceangrid as og
-from oceangrid.analysis.comparison import BLOCK_BUFFER_KM
+from oceangrid.analysis.method_comparison import BLOCK_BUFFER_KM
 from oceangrid.config.recipe import Recipe, load_recipe
 from oceangrid.validation.bootstrap import compute_bootstrap_intervals
 from oceangrid.validation.splits import compute_nearest_distance_km, split_into_groups

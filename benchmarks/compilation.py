@@ -1,16 +1,19 @@
 """Whole runs at GEBCO's density from the shell, against GMT on the same soundings.
 
-    python benchmarks/compilation.py [gmt] [gebco] [survey] [workers] [growth] [band]
+    python benchmarks/compilation.py [gmt] [gebco] [survey] [text] [soundings] [tiles] [workers]
+                                     [growth] [band]
 
 GMT reads binary points, uses one core and no gravity, and estimates no uncertainty. The trained
 model comes from a job of one million cells.
 """
 
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 from harness import (
     CommandUsage,
     generate_straight_tracks,
@@ -68,14 +71,18 @@ def train_model(directory: Path) -> None:
     run_shell("oceangrid run job.toml", directory / "model")
 
 
+def format_gmt_options(region: Region, step: float) -> str:
+    """Put gridline nodes at the cell centres: with `-rp`, GMT 6.4's `surface` misfits its input."""
+    node_bounds = np.add(region.bounds, step / 2 * np.array([1, -1, 1, -1]))
+    return "-R{}/{}/{}/{} -I{:g}s".format(*node_bounds, step * 3600)
+
+
 def run_gmt(
     directory: Path, points: pd.DataFrame, region: Region, step: float, reduces_points: bool
 ) -> CommandUsage:
     """Write gmt.nc with `surface`, after `blockmedian` if `reduces_points`."""
     points[["lon", "lat", "elevation"]].to_numpy().tofile(directory / "points.bin")
-    # Gridline nodes at the cell centres: with `-rp`, GMT 6.4's `surface` does not fit its input.
-    node_bounds = np.add(region.bounds, step / 2 * np.array([1, -1, 1, -1]))
-    options = "-bi3d -R{}/{}/{}/{} -I{:g}s".format(*node_bounds, step * 3600)
+    options = f"-bi3d {format_gmt_options(region, step)}"
     source = f"gmt blockmedian points.bin -bo3d {options}" if reduces_points else "cat points.bin"
     usage = measure_command(f"{source} | gmt surface {options} -T{GMT_TENSION} -Ggmt.nc", directory)
     print(f"GMT on {len(points):,} points: {usage.seconds:.1f} s", flush=True)
@@ -115,11 +122,65 @@ def benchmark_gebco(directory: Path) -> None:
 
 def benchmark_survey(directory: Path) -> None:
     """Grid a survey at 3″, with training and validation."""
-    region, points = write_mirrored_survey(directory, SURVEY_POINT_COUNT)
+    region = write_mirrored_survey(directory, SURVEY_POINT_COUNT)
+    points = pd.read_parquet(directory / "survey")
     gmt = run_gmt(directory, points, region, 3 / 3600, reduces_points=True)
     del points
     write_recipe(directory, region, _SURVEY_TABLES, "3s")
     print(f"  {gmt.seconds / measure_run(directory, 'job').seconds:.2f}× GMT")
+
+
+def benchmark_text(directory: Path) -> None:
+    """Grid the same survey, which both programs read from the same text files."""
+    region = write_mirrored_survey(directory, SURVEY_POINT_COUNT)
+    for file in (directory / "survey").iterdir():
+        table = pyarrow.Table.from_pandas(pd.read_parquet(file).round(7).round({"elevation": 2}))
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ")
+        pyarrow.csv.write_csv(table.select([0, 1, 2]), file.with_suffix(".xyz"), options)
+    options = format_gmt_options(region, 3 / 3600)
+    command = f"gmt blockmedian survey/*.xyz -bo3d {options} | gmt surface -bi3d {options}"
+    gmt = measure_command(f"{command} -T{GMT_TENSION} -Ggmt.nc", directory)
+    write_recipe(directory, region, _SURVEY_TABLES.replace("parquet", "xyz"), "3s")
+    ratio = gmt.seconds / measure_run(directory, "job").seconds
+    print(f"  GMT takes {gmt.seconds:.1f} s: {ratio:.2f}× GMT")
+
+
+def benchmark_soundings(directory: Path) -> None:
+    """Grid a survey of ten times the soundings and the area."""
+    region = write_mirrored_survey(directory, 10 * SURVEY_POINT_COUNT)
+    write_recipe(directory, region, _SURVEY_TABLES, "3s")
+    measure_run(directory, "job")
+
+
+def benchmark_tiles(directory: Path) -> None:
+    """Measure the CPU time that each further gridded survey of 60 × 60 nodes adds to a run."""
+    region = write_mirrored_survey(directory, 1e6)
+    reference = og.read_grid(directory / "reference.nc")
+    rng = np.random.default_rng(0)
+    for index in range(110):
+        lon, lat = (0.05 * corner + np.linspace(0.01, 0.04, 60) for corner in divmod(index, 11))
+        survey = reference.interp(lon=lon, lat=lat) + rng.normal(0, 2, (60, 60))
+        survey.drop_attrs().to_netcdf(directory / f"tile{index:03}.nc")
+    durations = []
+    for output, pattern, model in (
+        ("model", "*0", ""),
+        ("few", "*0", "trained"),
+        ("all", "*", "trained"),
+    ):
+        recipe = {
+            "task": "bathymetry",
+            "region": region.bounds,
+            "spacing": "15s",
+            "output": str(directory / output),
+            "grids": {"reference": str(directory / "reference.nc")},
+            "tracks": {"paths": str(directory / f"tile{pattern}.nc")},
+            "model": {model: str(directory / "model")} if model else {},
+            "validation": {"split": "none"},
+        }
+        start = time.process_time()
+        og.run(recipe)
+        durations.append(time.process_time() - start)
+    print(f"  {1e3 * (durations[2] - durations[1]) / 99:.0f} ms of CPU for each survey")
 
 
 def benchmark_workers(directory: Path) -> None:
@@ -172,6 +233,9 @@ if __name__ == "__main__":
             "gmt": benchmark_gmt,
             "gebco": benchmark_gebco,
             "survey": benchmark_survey,
+            "text": benchmark_text,
+            "soundings": benchmark_soundings,
+            "tiles": benchmark_tiles,
             "workers": benchmark_workers,
             "growth": benchmark_growth,
             "band": benchmark_band,

@@ -121,10 +121,10 @@ def write_mirrored_gebco(directory: Path, region: Region) -> pd.DataFrame:
     return area.list_soundings()
 
 
-def write_mirrored_survey(directory: Path, point_count: float) -> tuple[Region, pd.DataFrame]:
+def write_mirrored_survey(directory: Path, point_count: float) -> Region:
     """Write a survey of the Balanus seamount's relief, in parallel swaths, and the coarse grids.
 
-    Return its region and all its soundings.
+    Return its region.
     """
     seamount = xr.load_dataset(get_data_directory() / "multibeam" / "balanus.nc").elevation
     period = _SWATH_ROW_COUNT + _GAP_ROW_COUNT
@@ -141,13 +141,11 @@ def write_mirrored_survey(directory: Path, point_count: float) -> tuple[Region, 
     write_mirrored_grid(directory / "gravity.nc", spec.coarsen(factor), gravity.values, "mGal")
 
     (directory / "survey").mkdir()
-    tables = []
     for start in range(0, spec.lat.size, period * _LINES_PER_SURVEY_FILE):
         rows = np.arange(start, min(start + period * _LINES_PER_SURVEY_FILE, spec.lat.size))
         rows = rows[rows % period < _SWATH_ROW_COUNT]
         lon, lat = np.meshgrid(spec.lon.values, spec.lat.values[rows])
         values = mirror_values(truth, rows, spec.lon.size).astype(float)
         table = pd.DataFrame({"lon": lon.ravel(), "lat": lat.ravel(), "elevation": values.ravel()})
-        tables.append(table.dropna())
-        tables[-1].to_parquet(directory / "survey" / f"day{len(tables)}.parquet", index=False)
-    return region, pd.concat(tables)
+        table.dropna().to_parquet(directory / "survey" / f"row{start:05}.parquet", index=False)
+    return region

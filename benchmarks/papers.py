@@ -22,8 +22,8 @@ import numpy as np
 import pandas as pd
 from harness import get_data_directory, print_machine
 
-from oceangrid.analysis.comparison import BLOCK_BUFFER_KM
 from oceangrid.analysis.context import open_holdout_validation
+from oceangrid.analysis.method_comparison import BLOCK_BUFFER_KM
 from oceangrid.config.recipe import load_recipe
 from oceangrid.grid.lazy import LazyGrid
 from oceangrid.methods.hybrid.method import Hybrid

@@ -1,7 +1,6 @@
 """Write the reference pages from the code. A test checks that they are current."""
 
 import json
-import re
 from pathlib import Path
 
 import typer
@@ -11,7 +10,6 @@ from oceangrid.cli import app
 from oceangrid.config import model, recipe, sources
 from oceangrid.methods.base import Method
 from oceangrid.methods.registry import METHODS
-from oceangrid.schema import format_schema_table
 
 DOCS_DIRECTORY = Path(__file__).parent
 INTRODUCTION = """\
@@ -100,17 +98,9 @@ def build_commands_page() -> str:
     return "".join(parts)
 
 
-def build_architecture_page() -> str:
-    """Return the page with the current point schema between its two markers."""
-    text = (DOCS_DIRECTORY / "architecture.md").read_text()
-    pattern = r"(?s)(?<=<!-- schema -->\n).*(?=<!-- end of schema -->)"
-    return re.sub(pattern, lambda _: f"\n{format_schema_table()}\n\n", text)
-
-
 PAGES = {
     "recipe.md": build_recipe_page,
     "commands.md": build_commands_page,
-    "architecture.md": build_architecture_page,
 }
 
 if __name__ == "__main__":

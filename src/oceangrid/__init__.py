@@ -16,13 +16,13 @@ from oceangrid.version import __version__
 
 if TYPE_CHECKING:
     from oceangrid.analysis.ablation import ablate
-    from oceangrid.analysis.comparison import compare
-    from oceangrid.analysis.diff import diff
     from oceangrid.analysis.figures import figures
+    from oceangrid.analysis.method_comparison import compare
     from oceangrid.analysis.profile import profile
     from oceangrid.analysis.quality import qc
     from oceangrid.analysis.survey_planning import plan_survey
-    from oceangrid.analysis.targets import targets
+    from oceangrid.analysis.survey_targets import targets
+    from oceangrid.analysis.version_diff import diff
     from oceangrid.api.demo import demo
     from oceangrid.api.export import export
     from oceangrid.api.fit import fit
@@ -46,9 +46,9 @@ _MODULES = {
     "Model": "model.model",
     "Result": "workflow.run",
     "ablate": "analysis.ablation",
-    "compare": "analysis.comparison",
+    "compare": "analysis.method_comparison",
     "demo": "api.demo",
-    "diff": "analysis.diff",
+    "diff": "analysis.version_diff",
     "export": "api.export",
     "figures": "analysis.figures",
     "fit": "api.fit",
@@ -70,7 +70,7 @@ _MODULES = {
     "read_tracks": "formats.tracks.reader",
     "run": "workflow.run",
     "sample": "grid.xarray_adapter",
-    "targets": "analysis.targets",
+    "targets": "analysis.survey_targets",
     "verify": "workflow.maintenance",
     "versions": "api.open",
     "view": "api.view",

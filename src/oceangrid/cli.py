@@ -17,7 +17,7 @@ from oceangrid.parallel.allocator import configure_allocator
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
-    pretty_exceptions_enable=False,  # they would print local variables, which may hold secrets
+    pretty_exceptions_enable=False,  # they would print local variables, which may contain secrets
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -43,7 +43,7 @@ def test_failing_tile_is_named_and_next_run_resumes(project, monkeypatch):
     finished_count = len(list(project.output.glob("versions/*/progress/*.json")))
     with pytest.raises(og.OutputError, match="no published version"):
         og.open(project.output)
-    monkeypatch.setattr(fit_stage, "store_model", None)
+    monkeypatch.setattr(fit_stage, "_compute_fit", None)
     assert TILE_COUNT > project.run().tiles["reused"] >= finished_count
     xr.testing.assert_equal(project.load_grid(), project.first_grid)
     assert len(og.prune(project.output)) == 3

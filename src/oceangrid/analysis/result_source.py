@@ -70,7 +70,7 @@ class ResultSource:
 
     @cached_property
     def task(self) -> Task:
-        """The task whose quantity the result holds."""
+        """The task whose quantity the result contains."""
         for task in TASKS.values():
             if task.quantity == self.layer_names[0]:
                 return task

@@ -147,7 +147,7 @@ def _stamp_footprint(
     coverage : (row_count, column_count) float32 array
         Fractions in [0, 1]. Modified in place.
     column_ranges : (row_count, 2) int array
-        For each row, a half-open range that holds every column written. Modified in place.
+        For each row, a half-open range that contains every column written. Modified in place.
     """
     ship_row = position[0]
     ship_column = position[1]

@@ -24,7 +24,7 @@ _SEAMOUNT_COUNT = 110
 class SyntheticSeafloor:
     """Fields on a periodic square of 1 km cells, centred on `lon`, `lat` in degrees.
 
-    `fields` holds "elevation" and "blurred elevation" in m, and "gravity" and "altimetry" in
+    `fields` contains "elevation" and "blurred elevation" in m, and "gravity" and "altimetry" in
     mGal. They depend only on `seed`, and not on the centre.
     """
 

@@ -73,7 +73,7 @@ def plot_tracks(tracks: pd.DataFrame, ax: Axes | None = None, by: str = "cruise"
     tracks : pandas.DataFrame
         Points with `lon` and `lat` in degrees, as from `read_tracks`.
     ax : matplotlib.axes.Axes, optional
-        The axes to draw on. If they hold a map, its extent is kept and no legend is drawn. By
+        The axes to draw on. If they contain a map, its extent is kept and no legend is drawn. By
         default, those of a new pyplot figure.
     by : str
         The column that selects the colour, such as "cruise" or "flag".

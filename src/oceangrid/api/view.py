@@ -43,7 +43,7 @@ def view(
     region : sequence of float or str, optional
         The first view, as ``[west, east, south, north]`` in degrees. By default, the whole grid.
     reference : str, path or xarray.DataArray, optional
-        The grid from which the change is measured, where no overview holds the reference. By
+        The grid from which the change is measured, where no overview contains the reference. By
         default, the reference that the result was made from.
     port : int
         The TCP port on 127.0.0.1; 0 selects a free one.

@@ -84,7 +84,7 @@ class ValidationConfig(Section):
     refit: bool | None = Field(
         default=None,
         description="Whether to train again on all points after scoring. By default true, except "
-        "for `densenet`, `cnn` and `mlp`.",
+        "for `densenet`, `cnn` and `mlp`, and for a job so large that it trains on a sample.",
     )
     folds: int = Field(
         default=5,

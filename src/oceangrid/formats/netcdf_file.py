@@ -51,6 +51,6 @@ def open_netcdf(path: StoragePath, head: bytes) -> xr.Dataset:
     try:
         return xr.open_dataset(file, engine="scipy", decode_times=False, cache=False)
     except Exception as error:
-        # The frames hold views of SciPy's memory map, which warns if it is closed before them.
+        # The frames contain views of SciPy's memory map, which warns if it is closed before them.
         traceback.clear_frames(error.__traceback__)
         raise

@@ -48,7 +48,7 @@ class Axis:
         """Convert coordinates in degrees to fractional indices, without wrapping."""
         degrees = np.asarray(degrees)
         if self.nodes is None:
-            indices = degrees - self.first
+            indices = degrees - float(self.first)
             indices /= self.step
             return indices
         return _interpolate_linear(degrees, np.asarray(self.nodes), np.arange(self.size))

@@ -40,7 +40,7 @@ def get_relative_error(codes: Array) -> Array:
     return _RELATIVE_ERRORS.take(np.fmax(codes, 0).astype(np.uint8))
 
 
-def holds_soundings(codes: Array) -> Array:
+def contains_soundings(codes: Array) -> Array:
     """Return which codes stand for soundings, alone or mixed with interpolation."""
     is_sounded = is_measured(codes)
     for code in _MIXED_ERRORS:

@@ -122,7 +122,7 @@ def _is_in_wgs84_degrees(x: xr.DataArray, y: xr.DataArray, crs: pyproj.CRS) -> b
 
 
 def is_categorical(grid: xr.DataArray) -> bool:
-    """Return whether a grid holds codes: by its name, CF flags, or unscaled unitless integers."""
+    """Return whether a grid has codes: by its name, CF flags, or unscaled unitless integers."""
     is_integer = np.dtype(grid.encoding.get("dtype", grid.dtype)).kind in "iub"
     has_scale = "scale_factor" in grid.encoding or grid.attrs.get("units", "1") not in ("", "1")
     is_named = str(grid.name).lower() in CODE_ROLES or "flag_values" in grid.attrs

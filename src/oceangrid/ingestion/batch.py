@@ -26,7 +26,7 @@ def is_constant(column: Array) -> bool:
 
 @dataclass(eq=False)
 class PointBatch:
-    """Points, with one array for each column of `oceangrid.schema`.
+    """Points, with one array for each column of the point table.
 
     A column may be given as a scalar. It is then broadcast, takes no memory and is read-only.
 

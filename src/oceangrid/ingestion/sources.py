@@ -36,7 +36,7 @@ _PART_TYPES = {
 
 @dataclass(frozen=True)
 class PointSelection:
-    """Which points a job takes. It holds no paths, so it can be sent to workers.
+    """Which points a job takes. It contains no paths, so it can be sent to workers.
 
     Attributes
     ----------

@@ -90,7 +90,7 @@ def split_source(file: SourceFile, task: Task, region: Region) -> list[SourceSpl
     if (dataset := find_survey_dataset(file.path, file.encoding)) is not None:
         return _split_raster(file, dataset, task, region)
     size = file.path.size
-    # A Parquet file may hold far more rows than its size suggests. Its splits count them.
+    # A Parquet file may contain far more rows than its size suggests. Its splits count them.
     is_parquet = file.path.name.lower().endswith((".parquet", ".pq"))
     min_size = BATCH_BYTES // 100 if is_parquet else 2 * BATCH_BYTES
     ranges = find_file_splits(file.path, BATCH_BYTES) if size > min_size else []

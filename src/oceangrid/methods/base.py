@@ -216,7 +216,7 @@ class Method(BaseModel):
         context : PredictionContext
             The output grid and the input grids.
         points : pandas.DataFrame
-            Training points from `prepare_training_points`; see `oceangrid.schema`.
+            Training points from `prepare_training_points`; see docs/architecture.md.
         workspace : Workspace
             The executor, and directories for samples and checkpoints.
 

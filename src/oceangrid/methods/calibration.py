@@ -49,7 +49,7 @@ def fit_constant_interval(errors: Array) -> IntervalCalibration:
 
 
 def calibrate_intervals(errors: Array, distance_km: Array) -> IntervalCalibration:
-    """Fit non-decreasing half-widths that hold 95% of `errors` in each class of distance."""
+    """Fit non-decreasing half-widths that contain 95% of `errors` in each class of distance."""
     if len(errors) < 2 * _MIN_CLASS_COUNT:
         return fit_constant_interval(errors)
     edges = [0.0]

@@ -224,7 +224,7 @@ class Model:
             predictor,
             (len(layers), *inputs.spec.shape),
             tile_size or choose_tile_size(inputs.spec, self.method),
-            np.float32,  # it holds every integer layer exactly
+            np.float32,  # it contains every integer layer exactly
             "predict",
         )
         variables = {

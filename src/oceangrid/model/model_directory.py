@@ -77,7 +77,7 @@ class ModelDirectory:
         return stored if version or stored.tracks or stored.sources is not None else None
 
     def read_recipe_screening(self) -> ScreeningConfig:
-        """Read the screening rules of a format-1 model, which only its version's recipe holds."""
+        """Read the screening rules of a format-1 model, which are only in its version's recipe."""
         if not (version := self.version):
             return ScreeningConfig()
         tracks = read_record(version.manifest)["recipe"]["tracks"]

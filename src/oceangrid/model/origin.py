@@ -18,7 +18,7 @@ type OutputLike = str | os.PathLike[str] | StoragePath | xr.Dataset
 
 @dataclass(frozen=True, eq=False)
 class _SharedReference:
-    """A reference that deep copies of a Dataset share: its target may hold open files."""
+    """A reference that deep copies of a Dataset share: its target may contain open files."""
 
     target: object
 

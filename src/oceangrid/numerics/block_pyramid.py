@@ -230,7 +230,7 @@ def find_nearby_nodes(
     scale = np.float32(1 / (1 << level))
     limit = np.float32(radius * radius)
     row_radius = math.ceil(radius) + 1
-    # A ring of rows holds the squared distances, and the bounds of the columns that changed.
+    # A ring of rows contains the squared distances, and the bounds of the columns that changed.
     ring_size = 1 << math.ceil(math.log2(2 * row_radius + 1))
     squares = np.full((ring_size, width), limit, np.float32)
     starts = np.full(ring_size, width)
@@ -293,7 +293,7 @@ def find_dense_levels(
     radii : (level_count,) float32 array
         For each level, the radius in blocks of the disc around the cell's own block.
     min_count : int
-        Number of occupied blocks that the disc must hold.
+        Number of occupied blocks that the disc must contain.
 
     Returns
     -------

@@ -40,7 +40,7 @@ _SECTOR_COUNT = 12
 _FAR = np.float32(1e30)
 _ROWS_PER_WORD = 64 // LANE_COUNT
 _ABSENT = np.float32(1e20)  # the squared distance of a block that is not selected
-# A key is a non-negative float32 whose lowest bits hold an index, so it sorts like the float.
+# A key is a non-negative float32 whose lowest bits contain an index, so it sorts like the float.
 _CANDIDATE_MASK = np.uint32(2**13 - 1)  # a search near a pole has up to 6,700 candidates
 _RANK_MASK = np.uint32(2**8 - 1)
 
@@ -171,7 +171,7 @@ def gather_neighbours(
     The candidates partition the plane: each level offers a square around the target, less the
     square of the level below. They are ranked by distance within sectors, and the k-th of a sector
     competes with its squared distance multiplied by k³. The search ends at the first level at
-    which every sector holds its share of the neighbours.
+    which every sector contains its share of the neighbours.
 
     Parameters
     ----------
@@ -187,7 +187,7 @@ def gather_neighbours(
     Returns
     -------
     neighbours : (column_count, neighbour_count + 1, target_count) float32 array
-        The table rows of the selected blocks, nearest first. ROW and COLUMN hold the distances
+        The table rows of the selected blocks, nearest first. ROW and COLUMN contain the distances
         north and east of the target, in rows. Unused entries and the last one are 0.
     """
     indices, level_offsets, table, _, aspects, column_count = pyramid

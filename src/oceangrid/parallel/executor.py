@@ -87,7 +87,7 @@ class Executor(ABC):
         return self
 
     def can_workers_read(self, files: list[StoragePath]) -> bool:
-        """Return whether every worker finds `files` unchanged, at URLs that hold no secret."""
+        """Return whether every worker finds `files` unchanged, at URLs that contain no secret."""
         return True
 
     def validate_shared_storage(self, path: StoragePath) -> None:  # noqa: B027
@@ -131,7 +131,7 @@ class DaskExecutor(Executor):
 
     def compute_array(self, array: da.Array, label: str) -> Array:
         with warnings.catch_warnings():
-            # The shared node of the graph may be large: it holds points and weights.
+            # The shared node of the graph may be large: it contains points and weights.
             warnings.filterwarnings("ignore", "Sending large graph")
             futures = self.client.compute(
                 list(array.to_delayed().flat), retries=TASK_RETRIES, priority=self.priority

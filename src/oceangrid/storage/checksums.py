@@ -18,7 +18,7 @@ type Fault = Literal["missing", "damaged"]
 
 
 class Checksum(NamedTuple):
-    """A file's size in bytes and CRC-32. On S3 also its MD5, which is what an ETag holds."""
+    """A file's size in bytes and CRC-32. On S3 also its MD5, which is what an ETag contains."""
 
     size: int
     crc32: int

@@ -27,7 +27,7 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+]+(://|::)", re.IGNORECASE)
 class StorageUrl:
     """An absolute local path or an fsspec URL, whose `str` and `repr` contain no secrets.
 
-    Instances are picklable and hold no connection, so they can be sent to workers.
+    Instances are picklable and contain no connection, so they can be sent to workers.
 
     Parameters
     ----------

@@ -233,7 +233,7 @@ def open_input_dataset(location: StoragePath) -> xr.Dataset:
     """Open any Zarr group of format 2 or 3 lazily, without Dask.
 
     In a group that oceangrid wrote, a missing chunk is an OutputError. Other writers omit chunks
-    that hold only the fill value.
+    that contain only the fill value.
     """
     is_format_3 = (location / _METADATA_NAME).is_readable()
     if not is_format_3 and not (location / ".zgroup").is_readable():

@@ -59,7 +59,7 @@ def fit_crossover_levelling(
 ) -> Array:
     """Fit all tracks jointly to each other and to the reference.
 
-    One robust least-squares problem holds the crossovers, the ties to the reference and weak
+    One robust least-squares problem contains the crossovers, the ties to the reference and weak
     priors. Each type of equation is weighted by its own residual scale. Without a reference the
     priors give each connected network a mean bias of about zero. Returns the correction to
     subtract from each point, in mGal.

@@ -1,4 +1,4 @@
-"""Whether the reference already holds the ship data, as GEBCO holds most public soundings."""
+"""Whether the reference already contains the ship data, as GEBCO contains most public soundings."""
 
 from collections.abc import Mapping
 
@@ -28,7 +28,7 @@ def detect_leakage(
     grids: Mapping[str, LazyGrid],
     max_ratio: float = _MAX_LEAKED_RATIO,
 ) -> str | None:
-    """Describe the evidence that the reference holds these block medians; None if there is none.
+    """Describe the evidence that the reference contains these block medians; None if there is none.
 
     Without a TID grid, the evidence is a `compute_residual_detail_ratio` below `max_ratio`.
     """

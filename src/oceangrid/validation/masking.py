@@ -123,7 +123,7 @@ class _MaskedGrids:
         grid = self.grids["tid"]
         codes = grid.read(window)
         is_masked = self._mask.resample(grid.spec, window, "nearest") > 0
-        return np.where(is_masked & tid.holds_soundings(codes), tid.PREDICTED, codes)
+        return np.where(is_masked & tid.contains_soundings(codes), tid.PREDICTED, codes)
 
 
 def _fit_gravity_scale(

@@ -89,7 +89,7 @@ class JobCoverage:
             window = Window(row, row, column, column).pad(_PATCH_SIDE // 2, _PATCH_SIDE // 2)
             window = window.intersect(plan.spec.window)
             codes = plan.grids["tid"].grid.resample(plan.spec, window, "nearest", filled=False)
-            is_gap = ~tid.holds_soundings(codes)
+            is_gap = ~tid.contains_soundings(codes)
             distances = np.inf if is_gap.all() else ndimage.distance_transform_edt(is_gap)
             patches.append(np.where(codes > 0, distances, np.inf).ravel())
         return np.concatenate(patches)

@@ -16,10 +16,10 @@ from oceangrid.storage.versions import Version
 from oceangrid.storage.zarr_arrays import StoredArray, open_dataset
 from oceangrid.tasks import GRAVITY
 from oceangrid.version import __version__
-from oceangrid.workflow.difference import ComparedGrid, Comparison
 from oceangrid.workflow.ledger import read_ledger
 from oceangrid.workflow.state import RunState
 from oceangrid.workflow.track_summary import summarise_tracks
+from oceangrid.workflow.version_diff import ComparedGrid, Comparison
 
 _MAX_LISTED_PATH_COUNT = 10
 

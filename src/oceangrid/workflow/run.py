@@ -136,7 +136,7 @@ def run(
     ModelError
         If the `trained` model is damaged or does not match the job.
     OutputError
-        If the output holds other files or another product, or cannot be written.
+        If the output contains other files or another product, or cannot be written.
     ResourceError
         If the job does not fit the memory, the disk or the cluster.
     """

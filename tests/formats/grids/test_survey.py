@@ -47,7 +47,7 @@ def test_bag_nodes_have_exact_positions_and_their_uncertainty_layer(tmp_path):
     np.testing.assert_allclose([nodes.lon, nodes.lat], expected, rtol=0, atol=1e-9)
     np.testing.assert_array_equal(nodes.value, ELEVATION[rows, columns])
     np.testing.assert_array_equal(nodes.uncertainty, [np.nan, *DEVIATION[rows, columns][1:]])
-    assert nodes.dtypes.astype(str).tolist() == ["float64", "float64", "float32", "float32"]
+    assert nodes.dtypes.tolist() == [np.float64, np.float64, np.float32, np.float32, np.int64]
     assert set(read_all_nodes(open_survey(path, uncertainty=2)).uncertainty) == {2}
 
 
@@ -78,7 +78,7 @@ def test_variable_resolution_bag_gives_its_refined_nodes(tmp_path):
 def test_uncertainty_band_takes_the_unit_of_the_values(tmp_path):
     path = write_raster(tmp_path / "a.tif", [ELEVATION, DEVIATION], **PLACEMENT)
     nodes = read_all_nodes(open_survey(path, units="ft", uncertainty="band2"))
-    np.testing.assert_allclose(nodes.iloc[-1, 2:], [-134 * 0.3048, 3.4 * 0.3048], rtol=1e-6)
+    np.testing.assert_allclose(nodes.iloc[-1, 2:4], [-134 * 0.3048, 3.4 * 0.3048], rtol=1e-6)
     assert read_all_nodes(open_survey(path, variable="band1")).uncertainty.isna().all()
 
 

@@ -18,8 +18,11 @@ from oceangrid.methods import gaussian_process
 from oceangrid.methods.gaussian_process import ProcessInputs, ProcessSettings, ProcessState
 from oceangrid.methods.gaussian_process.channels import choose_layout
 from oceangrid.methods.gaussian_process.model import LocalInputs, ProcessModel
-from oceangrid.methods.gaussian_process.training import TORCH_BACKEND
-from oceangrid.methods.remove_restore.format1.conditioning import HONOURING_HALO
+from oceangrid.methods.gaussian_process.networks import TORCH_BACKEND
+from oceangrid.methods.remove_restore.format1.conditioning import (
+    CONDITIONING_HALO,
+    condition_on_measurements,
+)
 from oceangrid.numerics import block_pyramid
 from oceangrid.numerics.sphere import KM_PER_DEGREE
 from oceangrid.parallel.executor import SerialExecutor, Workspace
@@ -88,7 +91,7 @@ def seafloor():
         spec=spec,
         read_cells=make_cells(SWATHS, truth).select_in_window,
         base=make_grid(spec, -4000),
-        base_holds_measurements=True,
+        is_base_assimilated=True,
         drift={"gravity": make_grid(spec, relief / 15)},
         base_is_regional=True,
     )
@@ -260,7 +263,7 @@ def test_pure_noise_leaves_reference_in_gaps_and_is_honoured(seafloor, tmp_path)
     inputs = replace(
         seafloor[2],
         read_cells=cells.select_in_window,
-        base_holds_measurements=False,
+        is_base_assimilated=False,
         base_is_regional=False,
     )
     values, _ = predict(fit(inputs, tmp_path), inputs)
@@ -348,7 +351,7 @@ def test_gradient_grids_supply_drift_that_gravity_lacks(seafloor, tmp_path):
 
 
 def test_correction_to_a_reference_vanishes_at_the_shore(seafloor, tmp_path):
-    inputs = replace(seafloor[2], base_holds_measurements=False, base_is_regional=False)
+    inputs = replace(seafloor[2], is_base_assimilated=False, base_is_regional=False)
     model = fit(inputs, tmp_path)
     no_cells = make_cells(np.zeros((SIZE, SIZE), bool), 0).select_in_window
     deep, shallow = (
@@ -367,7 +370,7 @@ def test_fit_without_measurements_raises(seafloor, tmp_path):
 
 
 @pytest.mark.parametrize("radius", [1.5, 4.0, 8.0])
-def test_honour_measurements_is_local_and_independent_of_window(radius):
+def test_conditioning_is_local_and_independent_of_window(radius):
     spec = make_spec()
     truth = 80 * simulate_field(5, 8)
     cells = make_cells(SWATHS, truth + 200, offset=0.05)
@@ -376,7 +379,7 @@ def test_honour_measurements_is_local_and_independent_of_window(radius):
 
     def honour(window):
         arrays = (prediction[window.slices], half_width[window.slices])
-        return gaussian_process.honour_measurements(*arrays, cells, spec, window, radius)
+        return condition_on_measurements(*arrays, cells, spec, window, radius)
 
     values, half_widths = honour(spec.window)
     distant = scipy.ndimage.distance_transform_edt(~SWATHS) > radius + 0.1
@@ -384,15 +387,13 @@ def test_honour_measurements_is_local_and_independent_of_window(radius):
     np.testing.assert_array_equal(values[distant], prediction[distant])
     assert half_widths[SWATHS].max() < 60
     core = Window(41, 90, 57, 130)
-    padded = core.pad(HONOURING_HALO, HONOURING_HALO)
+    padded = core.pad(CONDITIONING_HALO, CONDITIONING_HALO)
     part = honour(padded)[0][core.get_slices_in(padded)]
     np.testing.assert_allclose(part, values[core.slices], atol=1e-3)
 
 
-def test_honour_measurements_rejects_radius_beyond_halo():
+def test_conditioning_rejects_radius_beyond_halo():
     spec = make_spec()
     zeros = np.zeros(spec.shape, np.float32)
     with pytest.raises(ParameterError, match="radius=9"):
-        gaussian_process.honour_measurements(
-            zeros, zeros, make_cells(SWATHS, 0), spec, spec.window, 9
-        )
+        condition_on_measurements(zeros, zeros, make_cells(SWATHS, 0), spec, spec.window, 9)

@@ -51,12 +51,12 @@ class GridFormat:
         one-dimensional coordinates, with CF attributes for units, sign and CRS.
     suffixes : tuple of str
         Lower-case suffixes that select the format's files from an archive.
-    can_hold_points : bool
-        Whether a file of this format may hold a point table instead of a grid.
+    can_contain_points : bool
+        Whether a file of this format may contain a point table instead of a grid.
     """
 
     name: str
     detector: Callable[[GridFile], bool]
     reader: Callable[[GridFile], xr.Dataset]
     suffixes: tuple[str, ...] = ()
-    can_hold_points: bool = False
+    can_contain_points: bool = False

@@ -41,5 +41,5 @@ FORMAT = GridFormat(
     lambda file: is_netcdf(file.head),
     open_netcdf_grid,
     suffixes=(".nc", ".nc4", ".cdf", ".grd"),
-    can_hold_points=True,
+    can_contain_points=True,
 )

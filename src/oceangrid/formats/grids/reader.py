@@ -170,7 +170,7 @@ def read_grid(
     path : str or os.PathLike
         Local path or fsspec URL. The format is detected from the content.
     variable : str, optional
-        Variable or band to read, if the file holds several.
+        Variable or band to read, if the file contains several.
     storage_options : mapping, optional
         Options for fsspec, such as `{"anon": True}`.
     crs : str, optional

@@ -137,7 +137,7 @@ def _is_raster_format(path: StoragePath, encoding: str | None) -> bool | None:
     grid_format = find_grid_format(GridFile(member, head, encoding))
     if grid_format is GRID_FORMATS[-1]:
         return False
-    return None if grid_format.can_hold_points else True
+    return None if grid_format.can_contain_points else True
 
 
 def _has_gridded_variable(dataset: xr.Dataset) -> bool:
@@ -165,15 +165,15 @@ def open_survey_grid(
     path : StoragePath
         A file in any grid format.
     quantity : {"elevation", "gravity"}
-        What the grid holds.
+        What the grid contains.
     variable : str, optional
-        Variable or band, if the file holds several.
+        Variable or band, if the file contains several.
     units : str, optional
         Unit of the values. It overrides the file's.
     crs, encoding : str, optional
         As for `read_grid`.
     uncertainty : float or str, optional
-        One standard deviation in m or mGal, or the variable or band that holds it. The default
+        One standard deviation in m or mGal, or the variable or band that contains it. The default
         is the uncertainty layer of a BAG or S-102 file, and unknown otherwise.
     dataset : xarray.Dataset, optional
         The file, if it is open already.

@@ -128,7 +128,7 @@ def _find_first_data_line(rows: _Rows, is_value: Callable[[str], bool]) -> int:
 def _has_leading_id(
     header: Header | None, sample: tuple[tuple[str, ...], ...], selection: ColumnSelection
 ) -> bool:
-    """Return whether the first column holds ids, which may start with a comment marker."""
+    """Return whether the first column contains ids, which may start with a comment marker."""
     label = header.labels[0] if header else ""
     if selection and str(selection.get("cruise")).lower() in ("0", label.lower()):
         return True

@@ -60,7 +60,7 @@ class TextTable:
     keywords : dict
         GeoCSV keywords, each with its line number and value.
     has_leading_id : bool
-        Whether the first column holds ids.
+        Whether the first column contains ids.
     """
 
     path: StoragePath

@@ -30,7 +30,7 @@ class TrackFile:
     crs : str, optional
         CRS of the positions. The default is WGS 84 longitude and latitude.
     uncertainty : float or str, optional
-        One standard deviation in m or mGal, or the label of the column that holds it.
+        One standard deviation in m or mGal, or the label of the column that contains it.
     encoding : str, optional
         Text encoding. The default is UTF-8.
     """

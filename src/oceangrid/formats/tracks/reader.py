@@ -88,7 +88,7 @@ def read_tracks(
         Local paths, globs, directories or fsspec URLs. Formats are detected from the content:
         MGD77, MGD77T, MGD77+, delimited text and Parquet, plain or in gzip, bzip2, xz, tar or zip.
     quantity : {"elevation", "gravity"}, optional
-        What a file holds if it does not say, and what `uncertainty` refers to.
+        What a file contains if it does not say, and what `uncertainty` refers to.
     columns : mapping or sequence, optional
         The column for lon, lat, depth, elevation, gravity, time, date, cruise or uncertainty, by
         its label or its index from 0. By default, columns are recognised by their labels.
@@ -98,7 +98,7 @@ def read_tracks(
         Coordinate reference system of the positions, such as "EPSG:32619". The default is WGS 84
         longitude and latitude.
     uncertainty : float or str, optional
-        One standard deviation in m or mGal, or the label of the column that holds it.
+        One standard deviation in m or mGal, or the label of the column that contains it.
     encoding : str, optional
         Text encoding, such as "cp1252". The default is UTF-8.
     storage_options : mapping, optional

@@ -65,7 +65,7 @@ class ValueColumns:
         return (self.labels or {}).get(role, "")
 
     def _select_roles(self, quantity: str | None) -> dict[str, str]:
-        """Return the role of the column that holds each quantity."""
+        """Return the role of the column that contains each quantity."""
         roles: dict[str, str] = {r: r for r in ("elevation", "gravity") if r in self.numbers}
         if "depth" in self.numbers:
             roles["elevation"] = self._select_depth_or_elevation()

@@ -35,7 +35,7 @@ class GravityResponse(BaseModel, frozen=True):
     correlation : float
         Correlation coefficient.
     site_count : int
-        Number of 25 km cells that hold data: about the number of independent values.
+        Number of 25 km cells that contain data: about the number of independent values.
     """
 
     admittance: float

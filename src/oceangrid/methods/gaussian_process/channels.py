@@ -26,7 +26,7 @@ _COVARIATE_UNIT_M = 100.0
 
 def choose_layout(inputs: ProcessInputs, stationary: bool) -> ChannelLayout:
     """Choose the channels that `inputs` can supply."""
-    models_residual = not (inputs.base_holds_measurements or inputs.base_is_regional)
+    models_residual = not (inputs.is_base_assimilated or inputs.base_is_regional)
     primary = "gravity" if inputs.is_bathymetry else "bathymetry"
     roles: list[str] = []
     if primary in inputs.drift and not stationary:

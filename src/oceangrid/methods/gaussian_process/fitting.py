@@ -207,7 +207,7 @@ def _train_on_simulated_gaps(
 ) -> tuple[ProcessState, Weights]:
     """Gather the samples into a store, and train from the prior `weights`."""
     import_without_collection("torch")
-    from oceangrid.methods.gaussian_process.training import TrainingJob, train_process
+    from oceangrid.methods.gaussian_process.networks import TrainingJob, train_process
     from oceangrid.methods.training.dataset import open_sample_store
 
     rows, columns = _draw_targets(surveys, settings)

@@ -23,7 +23,7 @@ MAX_HALO = 48  # working cells that any filter reads on each side
 _SEARCH_RADIUS_KM = 100.0
 _SEARCH_RADIUS_LIMITS = (8.0, 216.0)  # in rows
 _BLOCKS_PER_RADIUS = 6.75  # at the top level of the pyramid
-_WORKING_STEP = 1 / 60  # degrees; satellite gravity holds no wavelength below about 8 km
+_WORKING_STEP = 1 / 60  # degrees; satellite gravity contains no wavelength below about 8 km
 _TAP_RADIUS = 3  # of cubic interpolation
 
 
@@ -40,7 +40,7 @@ class Scales:
     top_level : int
         The largest block means have ``2**top_level`` cells on a side.
     working_stride : int
-        Output cells per cell of the working grid, which holds the channels and the drift.
+        Output cells per cell of the working grid, which contains the channels and the drift.
     """
 
     cell_km: float
@@ -144,7 +144,7 @@ def upsample_nodes(
 ) -> Array:
     """Interpolate `values` on the nodes `source` to `target`, a grid `factor` times as fine.
 
-    `factor` is 1 or a power of 2, and `source` holds `find_support_window` of `target`.
+    `factor` is 1 or a power of 2, and `source` contains `find_support_window` of `target`.
     """
     if factor == 1:
         return values[target.get_slices_in(source)].copy()

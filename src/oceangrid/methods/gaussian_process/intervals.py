@@ -1,4 +1,4 @@
-"""Calibrate 95% intervals from standardised held-out errors, by distance from the data."""
+"""Calibrate 95% intervals from standardised holdout errors, by distance from the data."""
 
 import numpy as np
 

@@ -77,7 +77,7 @@ def build_prior_fields(
     drift = anchor + low_pass
 
     model_weight = np.ones(shape, np.float32)
-    is_compiled = inputs.base_holds_measurements and not inputs.base_is_regional
+    is_compiled = inputs.is_base_assimilated and not inputs.base_is_regional
     if is_compiled and inputs.measured_mask and state.sample_count and not layout.stationary:
         model_weight = compute_model_weight(filters, inputs, state.typical_slopes[0])
     elif is_compiled or not (layout.models_residual or inputs.base_is_regional):

@@ -1,6 +1,6 @@
 """How far the model may replace a compiled reference in its gaps.
 
-Withheld soundings cannot show how good such a reference is, since it holds them. Its gaps can:
+Withheld soundings cannot show how good such a reference is, since it contains them. Its gaps can:
 detail there that the drift grid does not explain comes from information that the model lacks.
 """
 

@@ -48,10 +48,10 @@ class ProcessInputs:
         Returns the measured cells of any window of `spec`. It must be picklable.
     base : LazyGrid
         The prior mean, in m or mGal.
-    base_holds_measurements : bool
+    is_base_assimilated : bool
         Whether `base` was made from the measurements, so that training must not see its detail.
     measured_mask : LazyGrid or None
-        1 where `base` holds soundings and 0 elsewhere. Without it, a `base` that holds the
+        1 where `base` contains soundings and 0 elsewhere. Without it, a `base` that contains the
         measurements keeps its values in the gaps.
     drift : dict of str to LazyGrid
         Grids whose bands predict the quantity: "gravity" or "bathymetry", and optionally "vgg",
@@ -71,7 +71,7 @@ class ProcessInputs:
     spec: GridSpec
     read_cells: Callable[[Window], MeasuredCells]
     base: LazyGrid
-    base_holds_measurements: bool = False
+    is_base_assimilated: bool = False
     measured_mask: LazyGrid | None = None
     drift: dict[str, LazyGrid] = field(default_factory=dict)
     covariates: dict[str, LazyGrid] = field(default_factory=dict)

@@ -10,7 +10,7 @@ import pandas as pd
 from oceangrid.errors import InputError, ModelError
 from oceangrid.grid.derived_fields import DERIVED_ROLES
 from oceangrid.grid.spec import GridSpec
-from oceangrid.grid.tid import holds_soundings
+from oceangrid.grid.tid import contains_soundings
 from oceangrid.grid.working_grid import build_working_spec
 from oceangrid.methods import gaussian_process
 from oceangrid.methods.base import (
@@ -166,7 +166,7 @@ class RemoveRestoreMethod(Method):
         ):
             return state
         # A compilation's own detail weights the model, which a few new soundings must not overrule.
-        if not residual.model_weight or residual.base_holds_measurements:
+        if not residual.model_weight or residual.is_base_assimilated:
             return state
         residual = residual.model_copy(update={"model_weight": weight})
         return replace(state, parameters=parameters.model_copy(update={"residual": residual}))
@@ -218,7 +218,7 @@ class RemoveRestoreMethod(Method):
             process, weights = gaussian_process.create_local_process(spec.lat.step)
         residual = ProcessParameters(
             process=process,
-            base_holds_measurements=is_compiled,
+            is_base_assimilated=is_compiled,
             base_error=_calibrate_base_error(context, base, sample, self.seed),
             model_weight=float(is_applied and (not prior or process.sample_count > 0)),
             is_bounded=is_bounded,
@@ -237,7 +237,7 @@ class RemoveRestoreMethod(Method):
         layer = _shift_reference(ship_data.layer, base)
         if isinstance(residual := parameters.residual, ProcessParameters):
             is_compiled = isinstance(base, ReferenceBase) and layer.reference is not None
-            is_compiled |= residual.base_holds_measurements
+            is_compiled |= residual.is_base_assimilated
             inputs = _build_process_inputs(context, layer, base, ship_data.sample, is_compiled)
             inputs = replace(inputs, model_weight=residual.model_weight)
             if residual.is_bounded:
@@ -297,8 +297,8 @@ def _build_process_inputs(
         spec=context.spec,
         read_cells=layer.read,
         base=base.build(context, sample),
-        base_holds_measurements=is_compiled,
-        measured_mask=source.codes.map_values(holds_soundings) if source else None,
+        is_base_assimilated=is_compiled,
+        measured_mask=source.codes.map_values(contains_soundings) if source else None,
         drift={role: grids[role] for role in drift_roles if role in grids},
         covariates={role: grids[role] for role in ("sediment",) if role in grids},
         is_bathymetry=is_bathymetry,

@@ -35,7 +35,7 @@ class ProcessParameters(StoredParameters):
     ----------
     process : ProcessState
         Its fitted parameters.
-    base_holds_measurements : bool
+    is_base_assimilated : bool
         Whether the reference was compiled from the soundings.
     base_error : IntervalCalibration or None
         The error in the gaps of a base surface that passes through the measurements. Residuals to
@@ -50,7 +50,7 @@ class ProcessParameters(StoredParameters):
 
     kind: Literal["gaussian_process"] = "gaussian_process"
     process: ProcessState
-    base_holds_measurements: bool
+    is_base_assimilated: bool = Field(alias="base_holds_measurements")
     base_error: IntervalCalibration | None = None
     model_weight: float = 1.0
     is_bounded: bool = False

@@ -215,7 +215,7 @@ def _combine_groups(
         The records of cell `i` are `order[bounds[i]:bounds[i + 1]]`.
     out : (5, cell_count) array
         Receives the columns of `table` before the weight. The scatter is increased so that the
-        95% interval holds every contributing source, since any of them may be the right one.
+        95% interval contains every contributing source, since any of them may be the right one.
     out_labels : (2, cell_count) array
         Receives the count, and the id of the source with the most weight.
     """
@@ -241,7 +241,7 @@ def _combine_groups(
             is_superseded |= is_reference and top_rank > 0
             weights[record] = 0.0 if is_superseded else table[record, _WEIGHT]
             total_weight += weights[record]
-            # The reference may hold the very soundings of another source, so it counts only alone.
+            # The reference may contain another source's soundings, so it counts only alone.
             count += 0 if is_reference and len(members) > 1 else labels[record, 1]
             if weights[record] > weights[heaviest]:
                 heaviest = record

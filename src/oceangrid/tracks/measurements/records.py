@@ -16,13 +16,13 @@ from oceangrid.tracks.points import PointColumns
 
 NO_SOURCE_ID = 0
 REFERENCE_SOURCE_ID = 1
-_SOURCE_ID_LIMIT = 2**24  # float32, which exports use, holds smaller integers exactly
+_SOURCE_ID_LIMIT = 2**24  # float32, which exports use, contains smaller integers exactly
 _MIN_STANDARD_ERROR = 0.01  # m or mGal
 # The fraction of a source's error variance that its measurements in one cell share.
 _SHARED_ERROR_FRACTION = {"bathymetry": 0.1, "gravity": 0.5}
 _OUTLIER_LIMIT = 4.5  # robust standard deviations
 _PLANE_FIT_COUNT = 5  # the smallest number of measurements to which a plane is fitted
-# Rows of the array in which the kernels hold the samples of one group.
+# Rows of the array in which the kernels contain the samples of one group.
 _ROW, _COLUMN, _VALUE, _VARIANCE, _RESIDUAL, _WEIGHT, _BUFFER = range(7)
 
 

@@ -62,7 +62,7 @@ class ReferenceSource:
         else:
             direct, sounded = (
                 self.codes.map_values(predicate).resample(spec, window, "linear")
-                for predicate in (tid.is_measured, tid.holds_soundings)
+                for predicate in (tid.is_measured, tid.contains_soundings)
             )
             classes = [direct >= 0.8, direct >= 0.2, sounded >= 0.5]
             codes = np.select(classes, [tid.MULTIBEAM, tid.SINGLE_BEAM, tid.MIXED], tid.PREDICTED)
@@ -81,7 +81,7 @@ class ReferenceSource:
         The count is 1 for a direct measurement, and 0 for soundings mixed with interpolation.
         """
         codes = self.read_codes(spec, window)
-        indices = np.flatnonzero(tid.holds_soundings(codes))
+        indices = np.flatnonzero(tid.contains_soundings(codes))
         value = np.empty(0, np.float32)
         if len(indices):
             values = self.reference.resample(spec, window, filled=False)

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import oceangrid as og
 from oceangrid.cli import app
-from oceangrid.workflow import difference
+from oceangrid.workflow import version_diff
 
 ARCHIVES = Path(__file__).parents[1] / "data" / "format1"
 CRUISE_LONGITUDES = {"west": 176.3, "kept": 178.0, "east": -176.3}
@@ -61,7 +61,7 @@ def assert_statistics(row, change):
 
 
 def test_changes_are_measured_and_attributed(output, monkeypatch):
-    monkeypatch.setattr(difference, "_MAX_MAP_SIDE", 70)  # pixels of 7 cells straddle the tiles
+    monkeypatch.setattr(version_diff, "_MAX_MAP_SIDE", 70)  # pixels of 7 cells straddle the tiles
     first, second, _ = og.versions(output).index
     change = subtract_versions(output, first, second)
     arguments = ["diff", str(output), first, second, "--json"]
@@ -114,8 +114,8 @@ def test_identical_versions_have_no_difference(output):
 
 
 def test_datasets_are_compared_on_the_later_cells(monkeypatch):
-    monkeypatch.setattr(difference, "_DEFAULT_TILE_SIZE", 25)
-    monkeypatch.setattr(difference, "_MAX_MAP_SIDE", 10)
+    monkeypatch.setattr(version_diff, "_DEFAULT_TILE_SIZE", 25)
+    monkeypatch.setattr(version_diff, "_MAX_MAP_SIDE", 10)
     before = make_grid(evaluate_elevation, np.arange(0.1, 3, 0.2), np.arange(-0.9, 5, 0.2))
     after = make_grid(evaluate_elevation, np.arange(1.05, 5, 0.1), np.arange(0.05, 4, 0.1))
     after[26, 10] -= 50

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import oceangrid as og
-from oceangrid.analysis import targets
+from oceangrid.analysis import survey_targets
 
 
 def test_targets_do_not_depend_on_blocks(published, client, monkeypatch):
     whole = og.targets(published.output, client=client)
-    monkeypatch.setattr(targets, "_BLOCK_SIDE", 50)
+    monkeypatch.setattr(survey_targets, "_BLOCK_SIDE", 50)
     tiled = og.targets(published.grid, client=client)
     areas = [np.sort(result.tables["targets"].area_km2) for result in (whole, tiled)]
     np.testing.assert_allclose(*areas, rtol=0.01)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from support import make_grid
 
-from oceangrid.analysis.discrepancy import (
+from oceangrid.analysis.survey_target_detection import (
     DiscrepancyIndicators,
     Thresholds,
     build_target_table,

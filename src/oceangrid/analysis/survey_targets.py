@@ -13,13 +13,13 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from oceangrid.analysis.context import open_executor
-from oceangrid.analysis.discrepancy import (
+from oceangrid.analysis.result_source import DirectoryLike, ResultLike, ResultSource, open_result
+from oceangrid.analysis.survey_target_detection import (
     DiscrepancyIndicators,
     Thresholds,
     WindowTargets,
     build_target_table,
 )
-from oceangrid.analysis.result_source import DirectoryLike, ResultLike, ResultSource, open_result
 from oceangrid.errors import InputError, ParameterError
 from oceangrid.grid.run_length_encoding import RunLengthMask
 from oceangrid.grid.spec import GridSpec
@@ -56,7 +56,7 @@ def targets(
     source : str, path, dict or xarray.Dataset
         A bathymetry recipe that has been run, its output, a version directory, or a Dataset. It
         needs a `reference` grid, and a `gravity` or `vgg` (vertical gravity gradient) grid, which
-        a Dataset may also hold as variables of those names.
+        a Dataset may also contain as variables of those names.
     out : str or path, optional
         A new or empty output directory. By default, one under the output's `studies`. The results
         for a Dataset are by default not saved.

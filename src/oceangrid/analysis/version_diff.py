@@ -24,8 +24,8 @@ from oceangrid.report.analysis_result import AnalysisResult
 from oceangrid.storage.digests import encode_json
 from oceangrid.storage.records import TileIndex
 from oceangrid.storage.versions import OutputStore
-from oceangrid.workflow.difference import DEFAULT_THRESHOLD, ComparedGrid, Comparison, Difference
 from oceangrid.workflow.manifest_stage import list_changes
+from oceangrid.workflow.version_diff import DEFAULT_THRESHOLD, ComparedGrid, Comparison, Difference
 
 JSON_FILE_NAME = "diff.json"
 

@@ -216,7 +216,7 @@ def _build_optimiser(network: ProcessNetwork, rate: float, step_count: int) -> F
 def train_process(
     job: TrainingJob, state: ProcessState, weights: Weights
 ) -> tuple[ProcessState, Weights]:
-    """Train from the prior `state` and `weights`, and calibrate on the members' held-out folds."""
+    """Train from the prior `state` and `weights`, and calibrate on the members' holdout folds."""
     settings = job.settings
     stream = job.stream
     first_batch = next(stream.iterate_batches(_SCALING_SAMPLES))
@@ -241,13 +241,13 @@ def train_process(
             members = (job.folds[batch.ids] + shifts) % settings.members
             return _compute_loss(network(batch.patches, members))
 
-        def predict_held_out(sample_count: int) -> list[GapErrors]:
+        def predict_holdout(sample_count: int) -> list[GapErrors]:
             batch_count = math.ceil(sample_count / _EVALUATION_BATCH)
             batches = itertools.islice(stream.iterate_batches(_EVALUATION_BATCH), batch_count)
             return [network(batch.patches, job.folds[batch.ids]) for batch in batches]
 
-        def compute_held_out_loss(_: nn.Module, __: float) -> float:
-            return float(_compute_loss(predict_held_out(_EVALUATION_BATCH)[0]))
+        def compute_holdout_loss(_: nn.Module, __: float) -> float:
+            return float(_compute_loss(predict_holdout(_EVALUATION_BATCH)[0]))
 
         identity = [asdict(settings), state.model_dump()]
         config = TrainingConfig(
@@ -260,7 +260,7 @@ def train_process(
             max_gradient_norm=1.0,
         )
         history = train_network(
-            network, optimiser, stream, compute_batch_loss, compute_held_out_loss, config
+            network, optimiser, stream, compute_batch_loss, compute_holdout_loss, config
         )
         with torch.no_grad():
             trained = weights | {
@@ -269,15 +269,15 @@ def train_process(
             squares = []
             for factor in (0, 1):
                 network.load_weights(scale_drift(trained, factor))
-                errors = torch.cat([part.errors for part in predict_held_out(_SCALING_SAMPLES)])
+                errors = torch.cat([part.errors for part in predict_holdout(_SCALING_SAMPLES)])
                 squares.append(float(errors.square().sum()))
             trained = scale_drift(
                 trained, _compute_drift_shrinkage(trained, job.cell_count, *squares)
             )
             network.load_weights(trained)
-            held_out = predict_held_out(_CALIBRATION_SAMPLES)
-    scores = torch.cat([part.errors / part.variances.sqrt() for part in held_out]).cpu().numpy()
-    distances_km = state.cell_km * np.concatenate([part.distances for part in held_out])
+            holdout = predict_holdout(_CALIBRATION_SAMPLES)
+    scores = torch.cat([part.errors / part.variances.sqrt() for part in holdout]).cpu().numpy()
+    distances_km = state.cell_km * np.concatenate([part.distances for part in holdout])
     update: dict[str, Any] = {"sample_count": stream.size, "history": history}
     if len(scores):
         update["distances_km"], update["interval_factors"] = fit_interval_factors(
