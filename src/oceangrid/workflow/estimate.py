@@ -18,7 +18,7 @@ SCORING_SECONDS = 1.2
 SECONDS_PER_INGESTED_CELL = 1e-8
 SECONDS_PER_CELL = 3.5e-8
 SECONDS_PER_SEA_CELL = 3.5e-8
-SECONDS_PER_POINT = 4.3e-6
+SECONDS_PER_POINT = 1.3e-6
 REFERENCE_BENCHMARK_SECONDS = 0.040
 # Stored bytes. Cells finer than the working grid are smooth, and compress better.
 BYTES_PER_CELL = 2.6
