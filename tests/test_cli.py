@@ -50,7 +50,6 @@ def test_threaded_kernels_stay_in_bounds_without_main_guard(job, tmp_path):
     recipe = job.write_recipe(tmp_path / "recipe.toml", spacing="30s", compute={"tile": 100})
     env = {
         "NUMBA_BOUNDSCHECK": "1",
-        "NUMBA_OPT": "0",  # compiles faster
         "NUMBA_THREADING_LAYER": "workqueue",
         "NUMBA_CACHE_DIR": str(tmp_path / "numba"),
     }

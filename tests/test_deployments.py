@@ -160,6 +160,6 @@ def test_run_succeeds_with_read_only_install_and_home(job, tmp_path):
     if subprocess.run([*nobody, "true"]).returncode:
         pytest.skip("this machine does not let root delegate that capability")
     arguments = [*nobody, sys.executable, "-m", "oceangrid", "run", recipe]
-    environment = {"HOME": "/nonexistent", "PATH": os.environ["PATH"], "NUMBA_OPT": "0"}
+    environment = {"HOME": "/nonexistent", "PATH": os.environ["PATH"]}
     process = subprocess.run(arguments, capture_output=True, text=True, env=environment, cwd="/")
     assert "Published" in process.stdout, process.stderr
