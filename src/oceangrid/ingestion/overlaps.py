@@ -14,7 +14,7 @@ from oceangrid.tracks.neighbours import assign_cell_ids, compute_surface_weights
 from oceangrid.tracks.noise import compute_jitter, compute_surface_noise, is_interpolated
 from oceangrid.tracks.sampling import get_cell_km, sample_circle
 
-REFERENCE_CODE = -1  # in place of a track's
+REFERENCE_CODE = -1  # the track code of the reference's cells
 _MAX_PAIR_KM = 2.5
 _MAX_SITE_POINT_COUNT = 32  # per track
 _MAX_PARTNER_COUNT = 8  # per track and site, which keeps the cost linear in the track count

@@ -114,9 +114,8 @@ class _PartitionWriter:
         if "zone" in annotations:
             table["zone"] = annotations.zone
         if not self.levelling.method.uses_measurement_layer:
-            table["edited"] = method_columns.reindex(table.index, columns=["edited"]).edited.eq(
-                True
-            )
+            edited = method_columns.reindex(table.index, columns=["edited"]).edited
+            table["edited"] = edited.eq(True)
         return table
 
     def _reduce(self, points: PointBatch) -> pd.DataFrame:

@@ -154,7 +154,7 @@ def read_tracks(
 
 
 def _convert_to_public_table(table: pd.DataFrame) -> pd.DataFrame:
-    """Give a reader's table text in place of codes, and columns that are its own and writable."""
+    """Convert a reader's table to string names, and to columns that are writable copies."""
     return table.astype({"cruise": "str"}).reset_index(drop=True).copy()
 
 

@@ -112,7 +112,7 @@ class RemoveRestoreMethod(Method):
 
     @classmethod
     def parse_flat_base(cls, record: dict[str, Any]) -> BaseSurface:
-        """Take the base surface from the flat `facts` of format 1, if the method existed then."""
+        """Parse the base surface from the flat `facts` of format 1, if it has this method."""
         raise ModelError(f"Format 1 has no model of the method {cls.name!r}.")
 
     def get_process_settings(self) -> ProcessSettings:
